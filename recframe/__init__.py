@@ -1,0 +1,1 @@
+"""Recommender research on fast embedding tables."""
