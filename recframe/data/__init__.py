@@ -1,0 +1,1 @@
+"""Data sets: read, filter, encode, split, transform and cache."""
