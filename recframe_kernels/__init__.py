@@ -1,0 +1,31 @@
+"""Embedding tables with deterministic sparse optimizers, on numba and Triton kernels."""
+
+from recframe_kernels.jagged import JaggedTensor, KeyedJaggedTensor, KeyedTensor
+from recframe_kernels.ops.backend import backend_for, use_backend
+from recframe_kernels.ops.topk import masked_topk
+from recframe_kernels.optim.optimizer import TableOptimizer
+from recframe_kernels.tables.collections import (
+    EmbeddingBagCollection,
+    EmbeddingBagConfig,
+    EmbeddingCollection,
+    EmbeddingConfig,
+)
+from recframe_kernels.tables.dense import DenseTable
+from recframe_kernels.tables.init import Normal, Uniform
+
+__all__ = [
+    "DenseTable",
+    "EmbeddingBagCollection",
+    "EmbeddingBagConfig",
+    "EmbeddingCollection",
+    "EmbeddingConfig",
+    "JaggedTensor",
+    "KeyedJaggedTensor",
+    "KeyedTensor",
+    "Normal",
+    "TableOptimizer",
+    "Uniform",
+    "backend_for",
+    "masked_topk",
+    "use_backend",
+]

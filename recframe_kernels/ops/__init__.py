@@ -1,0 +1,1 @@
+"""Ops. Each folder has one public function, a plain PyTorch reference, and kernels where they are faster."""

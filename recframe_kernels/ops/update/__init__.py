@@ -1,0 +1,36 @@
+"""The sparse optimizer step: sum each row's gradients in a fixed order, then update the row once."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+from torch import Tensor
+
+from recframe_kernels.ops.backend import implementation
+from recframe_kernels.ops.layout import Gradient
+
+
+class Rule(IntEnum):
+    SGD = 0
+    ADAGRAD = 1
+    ROWWISE_ADAGRAD = 2
+    RMSPROP = 3
+    ADAM = 4
+    SPARSE_ADAM = 5
+    PARTIAL_ROWWISE_ADAM = 6
+
+
+def update(rule: Rule, gradients: Sequence[Gradient], scale: Tensor | None = None) -> None:
+    """Take the step that each table's clock has prepared, on its gradient times `scale` (one float32).
+
+    bfloat16 and float16 rows are rounded stochastically, by a hash of (salt, step, position), so that updates below
+    their precision add up and runs still repeat.
+    """
+    implementation("update", gradients[0].table.weight.device).update(rule, gradients, scale)
+
+
+def sum_duplicates(gradients: Sequence[Gradient]) -> list[tuple[Tensor, Tensor]]:
+    """The first half of `update`: for each table, the ids [u] that it would update, ascending, and their sums [u, dim].
+
+    To keep shapes static, a GPU may append ids of -1 with sums of zero.
+    """
+    return implementation("update", gradients[0].table.weight.device).sum_duplicates(gradients)

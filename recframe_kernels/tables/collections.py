@@ -1,0 +1,116 @@
+"""Many tables behind one lookup, with TorchRec's names."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+from recframe_kernels.jagged import JaggedTensor, KeyedJaggedTensor, KeyedTensor
+from recframe_kernels.ops.layout import Bags, Feature
+from recframe_kernels.tables.dense import DenseTable, read
+from recframe_kernels.tables.init import Init
+
+
+@dataclass(kw_only=True)
+class EmbeddingConfig:
+    name: str
+    num_embeddings: int
+    embedding_dim: int
+    feature_names: list[str] = field(default_factory=list)  # the table's name, if empty
+    dtype: torch.dtype = torch.float32
+    init: Init | None = None  # uniform within sqrt(1 / rows), if None
+    seed: int | None = None  # drawn from torch's generator, if None
+
+
+@dataclass(kw_only=True)
+class EmbeddingBagConfig(EmbeddingConfig):
+    pooling: str = "sum"
+
+    def __post_init__(self) -> None:
+        if self.pooling not in ("sum", "mean"):
+            raise ValueError(f"Table {self.name!r}: pooling must be 'sum' or 'mean', not {self.pooling!r}.")
+
+
+class _Collection(nn.Module):
+    def _build(self, configs: Sequence[EmbeddingConfig], device: torch.device | str) -> nn.ModuleDict:
+        names = [config.name for config in configs]
+        if not names or len(set(names)) < len(names):
+            raise ValueError(f"A collection needs at least one table, and distinct names: {names}.")
+        tables = {
+            c.name: DenseTable(
+                c.name, c.num_embeddings, c.embedding_dim, init=c.init, seed=c.seed, dtype=c.dtype, device=device
+            )
+            for c in configs
+        }
+        # One entry per feature read, by table and then by the table's features.
+        reads = [(config, feature) for config in configs for feature in config.feature_names or [config.name]]
+        readers = Counter(feature for _, feature in reads)
+        self._inputs = [feature for _, feature in reads]
+        self._outputs = [f"{feature}@{c.name}" if readers[feature] > 1 else feature for c, feature in reads]
+        self._tables = [tables[config.name] for config, _ in reads]
+        self._dims = [config.embedding_dim for config, _ in reads]
+        return nn.ModuleDict(tables)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for table in self._tables:
+            table.zero_grad()
+
+
+class EmbeddingBagCollection(_Collection):
+    """Pooled lookups. If the batch has weights, they scale each row before pooling."""
+
+    def __init__(self, tables: Sequence[EmbeddingBagConfig], device: torch.device | str = "cpu") -> None:
+        super().__init__()
+        self.embedding_bags = self._build(tables, device)
+        self._means = {config.name: config.pooling == "mean" for config in tables}
+
+    def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
+        pooled = pool(
+            self._tables,
+            Bags(features.values(), features.offsets(), features.weights_or_none()),
+            features.stride(),
+            keys=[features.index(name) for name in self._inputs],
+            means=[self._means[table.name] for table in self._tables],
+        )
+        return KeyedTensor(self._outputs, self._dims, pooled)
+
+
+class EmbeddingCollection(_Collection):
+    """Unpooled lookups: for each feature, a JaggedTensor of rows [ids, dim]."""
+
+    def __init__(self, tables: Sequence[EmbeddingConfig], device: torch.device | str = "cpu") -> None:
+        super().__init__()
+        self.embeddings = self._build(tables, device)
+
+    def forward(self, features: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
+        starts, batch = features.offset_per_key(), features.stride()
+        keys = [features.index(name) for name in self._inputs]
+        sizes = [(starts[key + 1] - starts[key]) * dim for key, dim in zip(keys, self._dims, strict=True)]
+        layout = [
+            Feature(starts[key], starts[key + 1] - starts[key], out_start, dim)
+            for key, out_start, dim in zip(keys, accumulate(sizes, initial=0), self._dims, strict=False)
+        ]
+        rows = read(self._tables, layout, Bags(features.values()), (sum(sizes),)).split(sizes)
+        return {
+            name: JaggedTensor(part.view(-1, dim), offsets=features.offsets()[key * batch :][: batch + 1] - starts[key])
+            for name, key, dim, part in zip(self._outputs, keys, self._dims, rows, strict=True)
+        }
+
+
+def pool(
+    tables: Sequence[DenseTable],
+    bags: Bags,
+    batch_size: int,
+    keys: Sequence[int] | None = None,
+    means: Sequence[bool] | None = None,
+) -> Tensor:
+    """[batch_size, sum of dims] in one launch. Table i pools run `keys[i]` (by default run i) of `batch_size` bags."""
+    columns = list(accumulate((table.embedding_dim for table in tables), initial=0))
+    features = [
+        Feature((keys[i] if keys else i) * batch_size, batch_size, columns[i], columns[-1], means[i] if means else False)
+        for i in range(len(tables))
+    ]
+    return read(tables, features, bags, (batch_size, columns[-1]))
