@@ -1,5 +1,6 @@
-"""Layered sources of settings, merged into one validated, frozen `Config`."""
+"""Layered sources of settings, merged into one validated, frozen `Config`. Importing this does not import torch."""
 
+from recframe.config.config import Config
 from recframe.config.settings import Settings
 
-__all__ = ["Settings"]
+__all__ = ["Config", "Settings"]

@@ -7,7 +7,7 @@ from typing import Any
 from recframe.config.errors import ConfigError
 
 _BOUND = r"\s*([-+]?(?:inf(?:inity)?|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?))\s*"
-_INTERVAL = re.compile(rf"\s*([\[(]){_BOUND},{_BOUND}([\])])\s*", re.IGNORECASE)
+INTERVAL_PATTERN = rf"([\[(]){_BOUND},{_BOUND}([\])])"
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def parse_intervals(text: str) -> Intervals:
 
 
 def _parse_interval(text: str) -> Interval:
-    match = _INTERVAL.fullmatch(text)
+    match = re.fullmatch(INTERVAL_PATTERN, text.strip(), re.IGNORECASE)
     if match is None:
         raise ConfigError(f"{text!r} is not an interval; write one like [5,inf) or (0,1], and join several with ;")
     interval = Interval(_parse_bound(match[2]), _parse_bound(match[3]), match[1] == "[", match[4] == "]")

@@ -1,0 +1,103 @@
+"""Rules across keys: defaults that give way to what the user set, and settings that contradict each other."""
+
+import logging
+from collections.abc import Collection
+from typing import Any
+
+from recframe.config.enums import InputType, ModelType
+from recframe.config.errors import ConfigError
+from recframe.config.schema.data import Filters
+
+logger = logging.getLogger(__name__)
+
+_METRICS_WITHOUT_CUTOFF = ("auc", "gauc", "logloss", "mae", "rmse")
+
+
+def fill_gaps(values: dict[str, Any], defaults: dict[str, Any], given: Collection[str]) -> None:
+    """Completes merged values before they are validated. `given` are the keys that the user set."""
+    if isinstance(negatives := values["train_neg_sample_args"], dict):  # a preset may have turned them off in between
+        values["train_neg_sample_args"] = defaults["train_neg_sample_args"] | negatives
+    if values["normalize_field"] and "normalize_all" not in given:
+        values["normalize_all"] = None
+    for key in ("encoding", "tail_ratio"):  # None is RecBole's default for these
+        if values[key] is None:
+            values[key] = defaults[key]
+
+
+def reconcile(
+    values: dict[str, Any], defaults: dict[str, Any], given: Collection[str], family: ModelType, inputs: InputType
+) -> None:
+    """Settles, in validated values, what depends on other keys or on the model."""
+    values["save_dataset"] |= values["save_dataloaders"]
+    _settle_negatives(values, defaults["train_neg_sample_args"], family, inputs)
+    _settle_valid_metric(values, "valid_metric" in given)
+    _check_order(values, family)
+    if values["USER_ID_FIELD"] is None:
+        _check_needs_no_ids(values, family)
+    if values["benchmark_filename"]:
+        for key in Filters.model_fields:
+            if values[key] and values[key] != defaults[key]:
+                logger.warning("%s is ignored: the files of benchmark_filename are not filtered.", key)
+
+
+def input_type(model_class: type[Any], loss_type: Any) -> InputType:
+    if declared := getattr(model_class, "input_type", None):
+        return declared
+    if loss_type == "BPR":
+        return InputType.PAIRWISE
+    if loss_type == "CE" or model_class.type in (ModelType.TRADITIONAL, ModelType.CONTEXT, ModelType.DECISIONTREE):
+        return InputType.POINTWISE
+    raise ConfigError(f"{model_class.__name__} needs a class attribute input_type, or a loss_type of CE or BPR.")
+
+
+def _settle_negatives(values: dict[str, Any], default: Any, family: ModelType, inputs: InputType) -> None:
+    negatives, model = values["train_neg_sample_args"], values["model"]
+    scores_all_items = family is ModelType.SEQUENTIAL and values.get("loss_type") == "CE"
+    if family is ModelType.TRADITIONAL or (scores_all_items and inputs is InputType.POINTWISE):
+        if negatives not in (None, default):
+            how = "with loss_type CE" if scores_all_items else "in closed form"
+            logger.warning("train_neg_sample_args is ignored: %s trains %s, without negatives.", model, how)
+        values["train_neg_sample_args"] = None
+    elif negatives is None:
+        if inputs is InputType.PAIRWISE:
+            raise ConfigError(f"{model} trains on pairs of items, so train_neg_sample_args cannot be None.")
+    elif negatives["candidate_num"] and not negatives["dynamic"]:
+        logger.warning("train_neg_sample_args.candidate_num is ignored unless dynamic is True.")
+
+
+def _settle_valid_metric(values: dict[str, Any], was_given: bool) -> None:
+    chosen, metrics, topk = values["valid_metric"], values["metrics"], values["topk"]
+    name, _, cutoff = chosen.partition("@")
+    is_computed = name.lower() in map(str.lower, metrics)
+    is_cut = not cutoff or int(cutoff) in topk
+    if is_computed and is_cut:
+        return
+    if was_given:
+        missing = f"{cutoff} is not in topk {topk}" if is_computed else f"{name} is not in metrics {metrics}"
+        raise ConfigError(f"valid_metric is {chosen}, but {missing}.")
+    cutoff = cutoff if cutoff and is_cut else topk[0]
+    values["valid_metric"] = metrics[0] if metrics[0].lower() in _METRICS_WITHOUT_CUTOFF else f"{metrics[0]}@{cutoff}"
+
+
+def _check_order(values: dict[str, Any], family: ModelType) -> None:
+    if values["benchmark_filename"]:
+        return
+    protocol = values["eval_args"]
+    if family is ModelType.SEQUENTIAL and protocol["order"] != "TO":
+        raise ConfigError(f"{values['model']} is sequential and needs rows in time order: set eval_args.order to TO.")
+    if values["TIME_FIELD"] is None and (protocol["order"] == "TO" or "TS" in protocol["split"]):
+        raise ConfigError("eval_args orders or splits rows by time, but TIME_FIELD is None.")
+
+
+def _check_needs_no_ids(values: dict[str, Any], family: ModelType) -> None:
+    protocol, splits = values["eval_args"], not values["benchmark_filename"]
+    needs_ids = {
+        values["model"]: family not in (ModelType.CONTEXT, ModelType.DECISIONTREE),
+        "train_neg_sample_args": values["train_neg_sample_args"],
+        "an eval_args.mode other than labeled": set(protocol["mode"].values()) != {"labeled"},
+        "eval_args.split LS": splits and "LS" in protocol["split"],
+        "eval_args.group_by": splits and "RS" in protocol["split"] and protocol["group_by"],
+    }
+    for what, needs in needs_ids.items():
+        if needs:
+            raise ConfigError(f"USER_ID_FIELD and ITEM_ID_FIELD are None, but {what} needs users and items.")

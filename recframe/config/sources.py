@@ -1,0 +1,96 @@
+"""Where settings come from (files, dicts, command lines), and how a later one lands on the earlier ones."""
+
+import os
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from recframe.config.errors import ConfigError
+from recframe.config.settings import entry_type, group_type
+from recframe.config.text import Unquoted, parse_yaml, read_value
+
+# Mappings of exactly one entry: even a dotted key replaces the whole.
+_CHOICES = {("eval_args", "split"), ("threshold",)}
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One key, perhaps dotted, with its value as it was given."""
+
+    path: tuple[str, ...]
+    value: Any
+    source: str
+
+    @property
+    def key(self) -> str:
+        return self.path[0]
+
+
+def read_file(path: str | os.PathLike[str]) -> list[Assignment]:
+    try:
+        content = parse_yaml(Path(path).expanduser().read_text("utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read the config file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        hint = " Indent with spaces, not tabs." if "cannot start any token" in str(error.problem) else ""
+        raise ConfigError(f"{path}, line {line}: {error.problem}.{hint}") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{path} is not UTF-8 text: {error.reason}. Save it as UTF-8.") from None
+    if content and not isinstance(content, dict):
+        raise ConfigError(f"{path} must hold lines of the form `key: value`, with a space after the colon.")
+    return [Assignment(tuple(str(key).split(".")), value, str(path)) for key, value in (content or {}).items()]
+
+
+def read_dict(settings: Mapping[str, Any], source: str) -> list[Assignment]:
+    """Text values are read as if they were typed on the command line."""
+    return [
+        Assignment(tuple(str(key).split(".")), Unquoted(value) if isinstance(value, str) else deepcopy(value), source)
+        for key, value in settings.items()
+    ]
+
+
+def read_command_line(words: Iterable[str]) -> list[Assignment]:
+    """Words of the form `--key=value` or `--key value`."""
+    settings: dict[str, str] = {}
+    remaining = iter(words)
+    for word in remaining:
+        if not word.startswith("--"):
+            raise ConfigError(f"Expected --key=value, not {word!r}. Put quotes around a value that holds spaces.")
+        key, equals, value = word[2:].partition("=")
+        if not equals and (value := next(remaining, "--")).startswith("--"):
+            raise ConfigError(f"{word} needs a value: write {word}=VALUE.")
+        if settings.setdefault(key, value) != value:
+            raise ConfigError(f"--{key} is given twice, as {settings[key]} and as {value}.")
+    return read_dict(settings, "the command line")
+
+
+def merge(assignments: Iterable[Assignment], types: Mapping[str, Any]) -> dict[str, Any]:
+    """Groups of keys merge in depth, other values replace, and a dotted key changes only the entry that it names."""
+    merged: dict[str, Any] = {}
+    for assignment in assignments:
+        parent, annotation = merged, types.get(assignment.key, Any)
+        for depth, (key, entry) in enumerate(zip(assignment.path, assignment.path[1:], strict=False), start=1):
+            if not isinstance(parent.get(key), dict) or assignment.path[:depth] in _CHOICES:
+                parent[key] = {}
+            parent, annotation = parent[key], entry_type(annotation, entry)
+        try:
+            value = read_value(assignment.value, annotation)
+        except ConfigError as error:
+            raise ConfigError(f"{'.'.join(assignment.path)} (in {assignment.source}): {error}.") from None
+        key = assignment.path[-1]
+        in_depth = assignment.path == ("embedding_tables",)
+        parent[key] = _overlay(parent.get(key), value, annotation, in_depth)
+    return merged
+
+
+def _overlay(old: Any, new: Any, annotation: Any, in_depth: bool = False) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict) and (in_depth or group_type(annotation))):
+        return new
+    return old | {key: _overlay(old.get(key), value, entry_type(annotation, key)) for key, value in new.items()}
