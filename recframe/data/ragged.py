@@ -75,3 +75,10 @@ class Ragged:
 
 Column = Tensor | Ragged
 Columns = dict[str, Column]
+
+
+def cat_columns(columns: list[Column]) -> Column:
+    """Columns of one kind, one after another."""
+    if lists := [column for column in columns if isinstance(column, Ragged)]:
+        return Ragged.from_lengths(torch.cat([c.values for c in lists]), torch.cat([c.lengths for c in lists]))
+    return torch.cat([column for column in columns if isinstance(column, Tensor)])

@@ -1,0 +1,40 @@
+"""What came before each row of a sequential data set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from recframe.data.ragged import Columns, Ragged
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """Row i is the event `targets[i]`, and its history is `events[starts[i]:targets[i]]`."""
+
+    events: Columns  # by user, then by time
+    starts: Tensor  # int64 [rows]
+    targets: Tensor  # int64 [rows]
+
+    def lengths(self, rows: Tensor, width: int) -> Tensor:
+        return (self.targets[rows] - self.starts[rows]).clamp_(max=width)
+
+    def window(self, field: str, rows: Tensor, width: int, list_width: int | None = None) -> Tensor:
+        """The last `width` values before each of `rows`, oldest first and zero-padded on the right.
+
+        The shape is [B, width], or [B, width, list_width] for a field of lists.
+        """
+        targets = self.targets[rows].unsqueeze(1)
+        index = targets - self.lengths(rows, width).unsqueeze(1) + torch.arange(width, device=targets.device)
+        beyond = index >= targets
+        index.masked_fill_(beyond, 0)
+        column = self.events[field]
+        if isinstance(column, Ragged):
+            return column.padded(index, list_width).masked_fill_(beyond.unsqueeze(2), 0)
+        return column.take(index).masked_fill_(beyond, 0)
+
+    def to(self, device: torch.device | str) -> Histories:
+        events = {field: column.to(device) for field, column in self.events.items()}
+        return Histories(events, self.starts.to(device), self.targets.to(device))

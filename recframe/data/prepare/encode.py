@@ -1,0 +1,70 @@
+"""Turn the reader's codes into ids: 0 is the pad, and the others follow in order of first appearance."""
+
+import numpy as np
+
+from recframe.data.arrays import first_appearances, occurs, positions_in
+from recframe.data.prepare.arrow import take
+from recframe.data.prepare.tables import Cells, Data, in_threads
+
+
+def renumber(data: Data, space: str, order: np.ndarray) -> None:
+    """Code `order[i]` becomes id i in every column of the space. Tokens that `order` leaves out are forgotten."""
+    ids = positions_in(order, len(data.tokens[space]))
+    for _, cells in data.columns_of(space):
+        cells.values = ids.take(cells.values)
+    data.tokens[space] = take(data.tokens[space], order)
+
+
+def _appearance_order(columns: list[np.ndarray], size: int) -> np.ndarray:
+    firsts = [first_appearances(values, size) for values in columns]
+    return first_appearances(np.concatenate([np.zeros(1, np.int32), *firsts]), size)
+
+
+def id_spaces(data: Data) -> list[str]:
+    """The spaces in which every token keeps a row of its own, whether or not training shows it."""
+    graph = [data.spec.HEAD_ENTITY_ID_FIELD, data.spec.RELATION_ID_FIELD] if data.spec.has_graph else []
+    return [data.uid, data.iid, *graph] if data.uid else []
+
+
+def encode_ids(data: Data) -> None:
+    """Number users, items, entities and relations as RecBole does."""
+
+    def encode(space: str) -> None:
+        columns = [cells.values for suffix, cells in data.columns_of(space) if suffix != "link"]
+        renumber(data, space, _appearance_order(columns, data.size(space)))
+
+    in_threads(encode, id_spaces(data))
+
+
+def lay_out_side_tables(data: Data) -> None:
+    """Make row i of the user and item tables that of id i."""
+    for suffix, field in (("user", data.uid), ("item", data.iid)):
+        if table := data.tables.get(suffix):
+            ids, size = table[field].values, data.size(field)
+            data.tables[suffix] = {name: cells.spread(ids, size) for name, cells in table.items()}
+            data.tables[suffix][field] = Cells(np.arange(size, dtype=np.int32))
+
+
+def training_rows(data: Data, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """The rows of each table that training shows, given those of the interactions."""
+    shown = {
+        suffix: np.arange(len(next(iter(table.values())))) for suffix, table in data.tables.items() if suffix != "inter"
+    }
+    for suffix, field in (("user", data.uid), ("item", data.iid)):
+        if suffix in data.tables:
+            shown[suffix] = np.flatnonzero(occurs(data.inter[field].values[rows], data.size(field)))
+    return shown | {"inter": rows}
+
+
+def encode_features(data: Data, shown: dict[str, np.ndarray]) -> None:
+    """Number the tokens of every other field, those that training shows first."""
+
+    def encode(space: str) -> None:
+        columns, size = data.columns_of(space), len(data.tokens[space])
+        seen = _appearance_order([cells.take(shown[suffix]).values for suffix, cells in columns], size)
+        is_unseen = np.logical_or.reduce([occurs(cells.values, size) for _, cells in columns])
+        is_unseen[seen] = False
+        renumber(data, space, np.concatenate([seen, np.flatnonzero(is_unseen)]))
+        data.num_seen[space] = len(seen)
+
+    in_threads(encode, set(data.tokens) - set(id_spaces(data)))

@@ -1,0 +1,136 @@
+"""Files -> filtered rows -> ids -> split -> fitted transforms -> the metadata and tensors that are cached."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from recframe.config.errors import DataError
+from recframe.data.arrays import distinct_by_row, occurs
+from recframe.data.cache import Entry
+from recframe.data.packing import PARTS, REST, pack
+from recframe.data.prepare import encode, graph, transforms
+from recframe.data.prepare.arrow import strings, utf8_bytes
+from recframe.data.prepare.filters import filter_rows
+from recframe.data.prepare.read import read
+from recframe.data.prepare.sequences import Part, split_given_histories, split_sequences
+from recframe.data.prepare.split import split_rows
+from recframe.data.prepare.tables import PART, Data, in_threads, num_rows
+from recframe.data.spec import DataSpec
+from recframe.data.vocabulary import PAD
+
+
+def prepare(spec: DataSpec, files: dict[str, list[Path]], hashes: dict[str, str]) -> Entry:
+    data = read(spec, files)
+    filter_rows(data)
+    if spec.has_graph:
+        graph.filter_graph(data)
+    encode.encode_ids(data)
+    if spec.has_graph:
+        graph.merge_items_and_entities(data)
+        graph.add_relations(data)
+    encode.lay_out_side_tables(data)
+
+    sequences = _split_sequences(data) if spec.is_sequential else []
+    parts = [part.rows for part in sequences] or split_rows(data, np.arange(num_rows(data.inter), dtype=np.int32))
+    if not len(parts[0]):
+        raise DataError(f"The split leaves no training rows: {' / '.join(str(len(rows)) for rows in parts)}")
+
+    transforms.make_labels(data)
+    transforms.check_named_fields(data)
+    _drop_unused(data)
+    shown = encode.training_rows(data, sequences[0].events if sequences else parts[0])
+    encode.encode_features(data, shown)
+    transforms.transform_floats(data, shown)
+
+    meta = _metadata(data) | {"files": hashes}
+    tensors = _shared_tensors(data) | _index_tensors(data, parts, sequences)
+    tensors |= _row_tensors(data, tensors["positions"].numpy(), parts, sequences)
+    pa.default_memory_pool().release_unused()
+    return meta, tensors
+
+
+def _split_sequences(data: Data) -> list[Part]:
+    spec = data.spec
+    if spec.benchmark_filename and data.iid + spec.LIST_SUFFIX in data.inter:
+        return split_given_histories(data)
+    return split_sequences(data)
+
+
+def _drop_unused(data: Data) -> None:
+    for suffix, table in data.tables.items():
+        unused = {PART, *data.unnamed, *(data.spec.unused_col or {}).get(suffix, [])}
+        needed = {data.uid, data.iid, data.spec.LABEL_FIELD} if suffix == "inter" else set(data.required[suffix])
+        for field in unused & set(table) - needed:
+            del table[field]
+    data.tokens = {space: tokens for space, tokens in data.tokens.items() if data.columns_of(space)}
+
+
+def _metadata(data: Data) -> dict[str, Any]:
+    spec = data.spec
+    fields: dict[str, dict[str, Any]] = {}
+    for suffix, table in data.tables.items():
+        for name, cells in table.items():
+            source = {data.uid: "user_id", data.iid: "item_id"}.get(name, "kg" if suffix == "link" else suffix)
+            seqlen = 1 if cells.offsets is None else int(np.diff(cells.offsets).max(initial=0))
+            space = data.space_of.get(name)
+            fields.setdefault(name, {"type": cells.type.value, "source": source, "seqlen": seqlen, "space": space})
+    with_history = [name for name in data.history_fields or data.inter if name in data.inter and name != data.uid]
+    return {
+        "spec": asdict(spec),
+        "uid_field": data.uid or None,
+        "iid_field": data.iid or None,
+        "fields": fields,
+        "columns": list(data.inter),
+        "history_fields": with_history if spec.is_sequential else [],
+        "tables": {suffix: list(table) for suffix, table in data.tables.items() if suffix != "inter"},
+        "num_seen": {space: data.num_seen.get(space, len(data.tokens[space])) for space in sorted(data.tokens)},
+        "transforms": data.transforms,
+        "notes": [list(note) for note in data.notes],
+    }
+
+
+def _shared_tensors(data: Data) -> dict[str, Tensor]:
+    tensors = {}
+    for space in list(data.tokens):
+        tensors |= pack("tokens", {space: utf8_bytes(pa.concat_arrays([strings([PAD]), data.tokens[space][1:]]))})
+    for suffix, table in data.tables.items():
+        if suffix != "inter":
+            tensors |= pack(f"tables/{suffix}", {name: cells.to_column() for name, cells in table.items()})
+    return tensors
+
+
+def _index_tensors(data: Data, parts: list[np.ndarray], sequences: list[Part]) -> dict[str, Tensor]:
+    """Where each stored row stood in the files, each user's items, and the bounds of the histories."""
+    positions = np.concatenate(parts, dtype=np.int32)
+    rest = np.flatnonzero(~occurs(positions, data.num_given_rows or num_rows(data.inter)))
+    arrays = {"positions": np.concatenate([positions, rest], dtype=np.int32)}
+    if data.uid:
+        counted = [sequences[0].events, *parts[1:]] if sequences else parts
+        lists = in_threads(
+            lambda rows: distinct_by_row(data.users[rows], data.items[rows], data.size(data.uid)), counted
+        )
+        for name, (items, offsets) in zip(PARTS, lists, strict=True):
+            arrays |= {f"{name}/items": items, f"{name}/item_offsets": offsets}
+    for name, part in zip(PARTS, sequences, strict=False):
+        arrays |= {f"{name}/starts": part.starts, f"{name}/targets": part.targets}
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def _row_tensors(
+    data: Data, positions: np.ndarray, parts: list[np.ndarray], sequences: list[Part]
+) -> dict[str, Tensor]:
+    """Share each column out, freeing it as soon as that is done."""
+    blocks = dict(zip(PARTS, parts, strict=True)) | {REST: positions[sum(map(len, parts)) :]}
+    blocks |= {f"{name}/events": part.events for name, part in zip(PARTS, sequences, strict=False)}
+
+    def share_out(field: str) -> list[dict[str, Tensor]]:
+        cells = data.inter.pop(field)
+        return [pack(block, {field: cells.take(rows).to_column()}) for block, rows in blocks.items()]
+
+    packs = in_threads(share_out, list(data.inter))
+    return {name: tensor for field in packs for block in field for name, tensor in block.items()}
