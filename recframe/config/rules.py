@@ -6,7 +6,6 @@ from typing import Any
 
 from recframe.config.enums import InputType, ModelType
 from recframe.config.errors import ConfigError
-from recframe.config.schema.data import Filters
 
 logger = logging.getLogger(__name__)
 
@@ -34,10 +33,6 @@ def reconcile(
     _check_order(values, family)
     if values["USER_ID_FIELD"] is None:
         _check_needs_no_ids(values, family)
-    if values["benchmark_filename"]:
-        for key in Filters.model_fields:
-            if values[key] and values[key] != defaults[key]:
-                logger.warning("%s is ignored: the files of benchmark_filename are not filtered.", key)
 
 
 def input_type(model_class: type[Any], loss_type: Any) -> InputType:

@@ -1,6 +1,7 @@
 """Where settings come from (files, dicts, command lines), and how a later one lands on the earlier ones."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -15,6 +16,14 @@ from recframe.config.text import Unquoted, parse_yaml, read_value
 
 # Mappings of exactly one entry: even a dotted key replaces the whole.
 _CHOICES = {("eval_args", "split"), ("threshold",)}
+
+# A pattern in YAML's message or in the line at fault -> the likely mistake.
+_YAML_HINTS = {
+    r"\n *\t": "Indent with spaces, not tabs.",
+    "scanning an alias": "Put quotes around a *.",
+    "simple key": "Write `key: value`, with a space after the colon.",
+    "mapping values are not allowed": "Check the indentation, and that a plain space follows the colon a line above.",
+}
 
 
 @dataclass(frozen=True)
@@ -32,20 +41,27 @@ class Assignment:
 
 def read_file(path: str | os.PathLike[str]) -> list[Assignment]:
     try:
-        content = parse_yaml(Path(path).expanduser().read_text("utf-8-sig"))
+        text = Path(path).expanduser().read_text("utf-8-sig")
+        content = parse_yaml(text)
     except OSError as error:
         raise ConfigError(f"Cannot read the config file {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        hint = " Indent with spaces, not tabs." if "cannot start any token" in str(error.problem) else ""
-        raise ConfigError(f"{path}, line {line}: {error.problem}.{hint}") from None
+        raise ConfigError(f"{path}, {_explain(error, text)}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path} is not UTF-8 text: {error.reason}. Save it as UTF-8.") from None
     if content and not isinstance(content, dict):
         raise ConfigError(f"{path} must hold lines of the form `key: value`, with a space after the colon.")
     return [Assignment(tuple(str(key).split(".")), value, str(path)) for key, value in (content or {}).items()]
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> str:
+    mark = error.context_mark if "simple key" in str(error.context) else error.problem_mark
+    lines = text.splitlines()
+    index = min(mark.line if mark else 0, len(lines) - 1)
+    hint = next((f" {hint}" for sign, hint in _YAML_HINTS.items() if re.search(sign, f"{error}\n{lines[index]}")), "")
+    return f"line {index + 1}: {error.problem}, in {lines[index]!r}.{hint}"
 
 
 def read_dict(settings: Mapping[str, Any], source: str) -> list[Assignment]:

@@ -17,8 +17,10 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 _WHOLE_NUMBER = re.compile(r"[-+]?(0|[1-9](_?\d)*)")
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|[-+]?inf", re.IGNORECASE)
 _INTERVALS = rf"{INTERVAL_PATTERN}(?: *; *{INTERVAL_PATTERN})*"
-# `key: [0,inf)` is not YAML, so it gets quotes first. `key: [1,5]` is left alone, as a list. Quoted text is skipped.
-_BARE_INTERVALS = re.compile(rf"""(?<!\w)("[^"\n]*"|'[^'\n]*')|: +(?P<intervals>{_INTERVALS})""")
+# Two things that people write and YAML rejects: `key: [0,inf)` and `{key:[1]}`. The first branch skips quoted text.
+_LOOSE_SYNTAX = re.compile(
+    rf"""(?<!\w)("[^"\n]*"|'[^'\n]*')|: *(?P<intervals>{_INTERVALS})|(?P<key>[{{,] *\w+):(?=[\[{{])(?!{_INTERVALS})"""
+)
 
 
 class Unquoted(str):
@@ -35,7 +37,9 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_unique_mapping(self, node: yaml.MappingNode) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            if node.flow_style and ":" in key.value and value.value == "" and not key.style:  # {rating:4}
+                key.value, _, value.value = key.value.partition(":")
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
@@ -43,17 +47,19 @@ class _Loader(yaml.CSafeLoader):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
+_Loader.add_constructor("!unquoted", lambda _, node: Unquoted(node.value))
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_unique_mapping)
 
 
 def parse_yaml(text: str) -> Any:
     """Mappings, lists and text. Python's literals for dicts and lists are YAML too."""
-    return yaml.load(_BARE_INTERVALS.sub(_quote_intervals, text), _Loader)
+    return yaml.load(_LOOSE_SYNTAX.sub(_tighten, text), _Loader)
 
 
-def _quote_intervals(match: re.Match[str]) -> str:
-    intervals = match["intervals"]
-    return f": '{intervals}'" if intervals and re.search("[();]", intervals) else match[0]
+def _tighten(match: re.Match[str]) -> str:
+    if intervals := match["intervals"]:  # [1,5] alone is a list
+        return f": !unquoted '{intervals}'" if re.search("[();]", intervals) else f": {intervals}"
+    return f"{match['key']}: " if match["key"] else match[0]
 
 
 def read_value(value: Any, annotation: Any = Any) -> Any:

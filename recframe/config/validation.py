@@ -64,6 +64,8 @@ def _complaint(details: Mapping[str, Any], path: tuple[str, ...], schema: Any) -
                 schema = entry_type(schema, step)
             keys = (group_type(schema) or Settings).model_fields
             return f"unknown key.{did_you_mean(path[-1], keys)} The keys here are {', '.join(keys)}."
+        case _ if details["input"] is None:
+            return "needs a value other than None."
         case "model_type" | "dict_type":
             return f"should be a mapping such as {{key: value}}; got {details['input']!r}."
     return f"{details['msg'].removeprefix('Input ').partition(', unable')[0]}; got {details['input']!r}."
