@@ -23,6 +23,13 @@ def implementation(op: str, device: torch.device) -> Any:
     return _module(op, backend_for(device))
 
 
+def float32_implementation(op: str, *tensors: torch.Tensor) -> Any:
+    """The same for an op whose kernels take float32 alone: other precisions, and autocast, run the reference."""
+    device = tensors[0].device
+    plain = all(tensor.dtype == torch.float32 for tensor in tensors) and not torch.is_autocast_enabled(device.type)
+    return _module(op, backend_for(device) if plain else "reference")
+
+
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
     """Run every op on one back end, to compare it with another."""

@@ -47,7 +47,9 @@ def load(table: DenseTable, state: dict[str, Any], clock: Clock) -> None:
     for name in _TENSORS:
         ours, theirs = getattr(storage, name), state.get(name)
         if _shape(ours) != _shape(theirs):
-            raise ValueError(f"Table {table.name!r}: {name} has shape {_shape(ours)}, but was saved as {_shape(theirs)}.")
+            raise ValueError(
+                f"Table {table.name!r}: {name} has shape {_shape(ours)}, but was saved as {_shape(theirs)}."
+            )
     table.settle()
     storage.clock = clock
     for name in state.keys() & _TENSORS:

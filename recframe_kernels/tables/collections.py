@@ -110,7 +110,9 @@ def pool(
     """[batch_size, sum of dims] in one launch. Table i pools run `keys[i]` (by default run i) of `batch_size` bags."""
     columns = list(accumulate((table.embedding_dim for table in tables), initial=0))
     features = [
-        Feature((keys[i] if keys else i) * batch_size, batch_size, columns[i], columns[-1], means[i] if means else False)
+        Feature(
+            (keys[i] if keys else i) * batch_size, batch_size, columns[i], columns[-1], means[i] if means else False
+        )
         for i in range(len(tables))
     ]
     return read(tables, features, bags, (batch_size, columns[-1]))

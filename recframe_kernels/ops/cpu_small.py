@@ -1,0 +1,47 @@
+"""Products of matrices so small that a library call for each would cost more than the product. Offsets are flat."""
+
+from typing import Any
+
+import numpy as np
+
+from recframe_kernels.ops.jit import inlined
+from recframe_kernels.ops.simd import LANES, full, load, pointer, store
+
+
+@inlined
+def flat(array: np.ndarray) -> Any:
+    return pointer(array.ctypes.data, array)
+
+
+@inlined
+def transpose(out: np.ndarray, source: np.ndarray, start: int, stride: int, rows: int, columns: int) -> None:
+    """out[c, r] = source[start + r * stride + c]."""
+    to, cells, width = flat(out), flat(source), out.shape[1]
+    for r in range(rows):
+        for c in range(columns):
+            to[c * width + r] = cells[start + r * stride + c]
+
+
+@inlined
+def combine(
+    out: np.ndarray,
+    at: int,
+    width: int,
+    factors: np.ndarray,
+    first: int,
+    step: int,
+    count: int,
+    rows: np.ndarray,
+    start: int,
+    stride: int,
+) -> None:
+    """out[at:][:width] = the sum over k < count of factors[first + k * step] * rows[start + k * stride:][:width]."""
+    factor = flat(factors)
+    for column in range(0, width, LANES):
+        left, even, odd = width - column, full(0.0), full(0.0)  # two sums, to overlap their latencies
+        for k in range(0, count - 1, 2):
+            even += factor[first + k * step] * load(rows, start + k * stride + column, left)
+            odd += factor[first + (k + 1) * step] * load(rows, start + (k + 1) * stride + column, left)
+        if count % 2:
+            even += factor[first + (count - 1) * step] * load(rows, start + (count - 1) * stride + column, left)
+        store(out, at + column, left, even + odd)

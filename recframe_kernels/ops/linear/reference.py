@@ -1,0 +1,7 @@
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+    out = F.linear(x, weight, bias)
+    return out.relu() if relu else out

@@ -1,0 +1,133 @@
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import prange
+from torch import Tensor
+
+from recframe_kernels.ops import clock as c
+from recframe_kernels.ops.cpu_rows import (
+    AHEAD,
+    Table,
+    catch_up,
+    catch_up_terms,
+    factor,
+    open_table,
+    prefetch_row,
+    sum_rows,
+)
+from recframe_kernels.ops.jit import ELEMENT_OF, inlined, launch, parallel_kernel, routine, share, share_of_lists
+from recframe_kernels.ops.layout import SALT, Bags, Feature, Storage, address, bad_id
+from recframe_kernels.ops.simd import LANES, full, load, pointer, prefetch, store
+
+_FEATURE = SALT + 1  # a job is a table's description followed by a Feature
+
+
+def lookup(tables: Sequence[Storage], features: Sequence[Feature], bags: Bags, out: Tensor) -> None:
+    jobs: dict[Any, list[int]] = defaultdict(list)
+    for table, feature in zip(tables, features, strict=True):
+        jobs[table.weight.dtype] += table.describe() + feature
+    memory = (bags.ids.data_ptr(), bags.ids.numel(), address(bags.offsets), address(bags.weights), out.data_ptr())
+    for dtype, flat in jobs.items():
+        described = np.array(flat, np.int64).reshape(-1, _FEATURE + len(Feature._fields))
+        if launch(_lookup, described, ELEMENT_OF[dtype], *memory):
+            raise _fault(tables, features, bags)
+
+
+def _fault(tables: Sequence[Storage], features: Sequence[Feature], bags: Bags) -> Exception:
+    for table, feature in zip(tables, features, strict=True):
+        start, end = feature.first_bag, feature.first_bag + feature.bags
+        ids = bags.ids[start:end] if bags.offsets is None else bags.ids[bags.offsets[start] : bags.offsets[end]]
+        if len(outside := ids[(ids < 0) | (ids >= len(table.weight))]):
+            return bad_id(table, int(outside[0]))
+    return ValueError(f"The offsets must never fall, and must stay within the {len(bags.ids)} ids.")
+
+
+@parallel_kernel
+def _lookup(
+    threads: int, jobs: np.ndarray, element: np.ndarray, ids: int, count: int, offsets: int, weights: int, out: int
+) -> int:
+    """Returns the number of faults; the part of the batch that has one is not read."""
+    faults = 0
+    for thread in prange(threads):
+        faults += _lookup_share(np.int64(thread), threads, jobs, element, ids, count, offsets, weights, out)
+    return faults
+
+
+@routine
+def _lookup_share(
+    thread: int,
+    threads: int,
+    jobs: np.ndarray,
+    element: np.ndarray,
+    ids_address: int,
+    count: int,
+    offsets_address: int,
+    weights_address: int,
+    out_address: int,
+) -> int:
+    ids, offsets = pointer(ids_address, np.int64), pointer(offsets_address, np.int64)
+    out, factors = pointer(out_address, np.float32), (pointer(weights_address, np.float32), weights_address != 0)
+    for job in jobs:
+        table = open_table(job, element)
+        first, bags, out_start, out_stride, mean = job[_FEATURE:]
+        low, high = share(bags, thread, threads)
+        start, end = first + low, first + high
+        if offsets_address:
+            if not _ascending(offsets, first, first + bags, count):
+                return 1
+            low, high = share_of_lists(offsets, first, bags, 1, thread, threads)
+            start, end = offsets[first + low], offsets[first + high]
+        if end > count or not _within(ids, start, end, table.rows):
+            return 1
+        last = end - 1
+        for bag in range(low, high):
+            end = offsets[first + bag + 1] if offsets_address else start + 1
+            at = out_start + bag * out_stride
+            if table.lags:
+                _sum_lagging_rows(out, at, table, ids, factors, start, end, last)
+            else:
+                sum_rows(out, at, table.weight, table.dim, table.dim, ids, factors, start, end, last)
+            if mean and end - start > 1:
+                for column in range(0, table.dim, LANES):
+                    left = table.dim - column
+                    store(out, at + column, left, load(out, at + column, left) / (end - start))
+            start = end
+    return 0
+
+
+@inlined
+def _ascending(offsets: Any, first: int, last: int, count: int) -> bool:
+    ascending = offsets[first] >= 0 and offsets[last] <= count
+    for k in range(first, last):
+        ascending &= offsets[k] <= offsets[k + 1]
+    return ascending
+
+
+@inlined
+def _within(ids: Any, start: int, end: int, rows: int) -> bool:
+    largest = np.uint64(0)
+    for k in range(start, end):
+        largest = max(largest, np.uint64(ids[k]))
+    return bool(largest < np.uint64(rows))
+
+
+@inlined
+def _sum_lagging_rows(out: Any, at: int, table: Table, ids: Any, factors: Any, start: int, end: int, last: int) -> None:
+    dim, now, eps = table.dim, int(table.header[c.NOW]), np.float32(table.header[c.EPS])
+    if start == end:
+        for column in range(0, dim, LANES):
+            store(out, at + column, dim - column, full(0.0))
+    for k in range(start, end):
+        coming, row = ids[min(k + AHEAD // 2, last)], ids[k]
+        prefetch(table.last_step, coming)
+        prefetch_row(table.weight, coming, dim)
+        prefetch_row(table.momentum, coming, dim)
+        prefetch_row(table.square, coming, dim)
+        terms = catch_up_terms(table, now, table.last_step[row])
+        for column in range(0, dim, LANES):
+            i, left = row * dim + column, dim - column
+            m, v = load(table.momentum, i, left), load(table.square, i, left)
+            value = factor(factors, k) * catch_up(load(table.weight, i, left), m, v, terms, eps)
+            store(out, at + column, left, value if k == start else value + load(out, at + column, left))

@@ -1,0 +1,133 @@
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from recframe_kernels import use_backend
+from recframe_kernels.ops.attention import causal_attention
+from recframe_kernels.ops.dropout import dropout
+from recframe_kernels.ops.layout import Bags
+from recframe_kernels.ops.linear import linear
+from recframe_kernels.ops.pairwise_dots import pairwise_dots
+from recframe_kernels.ops.softmax_loss import softmax_loss
+from recframe_kernels.sparse import symmetric_product
+
+pytestmark = pytest.mark.parametrize("backend_name", ["reference", "cpu"])
+
+
+def assert_same_function(backend_name, ours, oracle, *shapes):
+    """Values and gradients agree with the oracle's in float64, relative to each tensor's size."""
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    exact = [part.detach().double().requires_grad_() for part in inputs]
+    with use_backend(backend_name):
+        out, expected = ours(*inputs), oracle(*exact)
+        upstream = torch.randn(out.shape)
+        out.backward(upstream)
+    expected.backward(upstream.double())
+    for got, wanted in [(out, expected), *((a.grad, b.grad) for a, b in zip(inputs, exact, strict=True))]:
+        assert_close(got.double(), wanted, rtol=1e-5, atol=1e-5 * max(wanted.abs().flatten().tolist(), default=0))
+
+
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize(("lead", "width", "outputs"), [((3,), 5, 2), ((701,), 67, 93), ((9, 77), 67, 93)])
+def test_linear(backend_name, relu, lead, width, outputs):
+    def oracle(x, weight, bias):
+        return (x @ weight.T + bias).clamp(min=0 if relu else -torch.inf)
+
+    shapes = (*lead, width), (outputs, width), (outputs,)
+    assert_same_function(backend_name, lambda *args: linear(*args, relu=relu), oracle, *shapes)
+
+
+def test_linear_reads_strided_factors(backend_name):
+    def ours(x, weight):
+        return linear(x.T, weight[:, ::2])
+
+    assert_same_function(backend_name, ours, lambda x, weight: x.T @ weight[:, ::2].T, (67, 701), (93, 134))
+
+
+@settings(max_examples=10)
+@given(batch=st.integers(1, 5), count=st.integers(2, 35), dim=st.sampled_from([1, 10, 16, 35]))
+def test_pairwise_dots(backend_name, batch, count, dim):
+    def oracle(x):
+        return torch.stack([(x[:, i] * x[:, j]).sum(1) for i in range(count) for j in range(i)], 1)
+
+    assert_same_function(backend_name, pairwise_dots, oracle, (batch, count, dim))
+
+
+@pytest.mark.parametrize(("queries", "items", "scale"), [(1, 2, 1), (5, 37, 30), (150, 40_001, 1)])
+def test_softmax_loss(backend_name, queries, items, scale):
+    targets = torch.randint(items, (queries,), generator=torch.Generator().manual_seed(0))
+    assert_same_function(
+        backend_name,
+        lambda q, w: softmax_loss(q * scale, w, targets),
+        lambda q, w: F.cross_entropy(q * scale @ w.T, targets, reduction="sum"),
+        (queries, 3),
+        (items, 3),
+    )
+
+
+def attention_by_hand(qkv, offsets):
+    out = [torch.zeros_like(qkv[0, 0])] * len(qkv)
+    for start, end in itertools.pairwise(offsets.tolist()):
+        for i in range(start, end):
+            scores = (qkv[start : i + 1, 1] * qkv[i, 0]).sum(-1, keepdim=True) / qkv.shape[-1] ** 0.5
+            out[i] = (scores.softmax(0) * qkv[start : i + 1, 2]).sum(0)
+    return torch.stack(out)
+
+
+@settings(max_examples=10)
+@given(lengths=st.lists(st.integers(0, 37), max_size=3), heads=st.integers(1, 3), dim=st.sampled_from([1, 10, 32]))
+def test_causal_attention(backend_name, lengths, heads, dim):
+    offsets = torch.tensor([0, 2, *lengths]).cumsum(0)
+    assert_same_function(
+        backend_name,
+        lambda qkv: causal_attention(qkv, offsets),
+        lambda qkv: attention_by_hand(qkv, offsets),
+        (int(offsets[-1]) + 2, 3, heads, dim),
+    )
+
+
+def test_attention_dropout_keeps_the_mean_and_has_the_gradient_of_its_mask(backend_name):
+    def attend(qkv, seed):
+        torch.manual_seed(seed)
+        return causal_attention(qkv, offsets, dropout=0.3)
+
+    torch.manual_seed(0)
+    offsets, qkv, direction = torch.tensor([0, 3, 23]), torch.randn(23, 3, 2, 4), torch.randn(23, 3, 2, 4)
+    with use_backend(backend_name):
+        mean = torch.stack([attend(qkv, seed) for seed in range(1000)]).mean(0)
+        slope = (attend(qkv + 0.01 * direction, 0) - attend(qkv - 0.01 * direction, 0)).sum() / 0.02
+        attend(qkv.requires_grad_(), 0).sum().backward()
+    assert_close(mean, attention_by_hand(qkv, offsets), atol=0.15, rtol=0)
+    assert (qkv.grad * direction).sum().item() == pytest.approx(slope.item(), rel=0.01)
+
+
+def test_dropout_is_independent_seeded_and_shares_its_mask_with_backward(backend_name):
+    x = torch.ones(301, 333, requires_grad=True)
+    with use_backend(backend_name):
+        torch.manual_seed(0)
+        first, second = dropout(x, 0.2), dropout(x, 0.2)
+        first.sum().backward()
+        torch.manual_seed(0)
+        assert torch.equal(dropout(x, 0.2), first)
+    assert first.unique().tolist() == [0, 1.25]
+    assert torch.equal(x.grad, first)
+    gone = first == 0
+    assert gone.float().mean().item() == pytest.approx(0.2, abs=0.005)
+    for other in (second == 0, gone.roll(1, 0), gone.roll(1, 1)):
+        assert (gone & other).float().mean().item() == pytest.approx(0.04, abs=0.003)
+
+
+def test_symmetric_product(backend_name):
+    torch.manual_seed(1)
+    half = torch.randn(30, 30) * (torch.rand(30, 30) < 0.1)
+    matrix = (half + half.T).to_sparse_csr()
+    bags = Bags(matrix.col_indices(), matrix.crow_indices(), matrix.values())
+    assert_same_function(
+        backend_name, lambda x: symmetric_product(bags, x), lambda x: (half + half.T).double() @ x, (30, 70)
+    )
