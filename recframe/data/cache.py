@@ -21,7 +21,7 @@ from recframe.data.spec import DataSpec
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1  # raise it whenever the same files and settings would give another entry
+FORMAT_VERSION = 2  # raise it whenever the same files and settings would give another entry
 
 Entry = tuple[dict[str, Any], dict[str, Tensor]]
 

@@ -57,11 +57,15 @@ class Dataset(Fields):
     def inter_feat(self) -> Interaction:
         return self.catalog.to_interaction(self.columns)
 
+    @cached_property
+    def _row_numbers(self) -> Tensor:
+        return torch.arange(len(self))
+
     def __getitem__(self, index: Any) -> Any:
         """A column by name; or rows, with their histories and their users' and items' features."""
         if isinstance(index, str):
             return self.inter_feat[index]
-        selected = torch.arange(len(self))[index]
+        selected = self._row_numbers[index]
         rows = selected.reshape(-1)
         batch = self.catalog.to_interaction(self.columns, rows)
         if self.histories is not None:

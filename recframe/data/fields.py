@@ -53,9 +53,10 @@ class Fields:
 
     def feature_fields(self, ftype: FeatureType) -> list[str]:
         """The fields of one type that a context model reads."""
-        spec, stored = self.catalog.spec, self.catalog.meta["fields"]
+        spec, meta = self.catalog.spec, self.catalog.meta
+        features = meta["fields"].keys() - meta["not_features"]
         sources = set(FeatureSource) - {FeatureSource.KG}
-        names = [name for name in self.fields([ftype], sources) if name in stored and name != self.label_field]
+        names = [name for name in self.fields([ftype], sources) if name in features]
         if ftype in _TOKENS:
             return names
         if spec.numerical_features is None:

@@ -72,7 +72,7 @@ class KnowledgeBasedDataset(Dataset):
         return sparse_matrix(heads, tails, values, (self.entity_num, self.entity_num), form)
 
     def ckg_graph(self, form: str = "coo", value_field: str | None = None) -> Any:
-        """The graph joined with the interactions in both directions. Users come first; entity e is node user_num + e."""
+        """The graph and the interactions, these in both directions. Users come first: entity e is node user_num + e."""
         if value_field not in (None, self.relation_field):
             raise DataError(f"ckg_graph holds ones or {self.relation_field}, not {value_field}")
         users, items = self._column(self.uid_field), self._column(self.iid_field) + self.user_num

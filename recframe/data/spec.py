@@ -18,7 +18,7 @@ class DataSpec:
     """JSON-safe. Fields down to `benchmark_filename` are the config keys of the same name."""
 
     dataset: str
-    encoding: str | None
+    encoding: str
     field_separator: str
     seq_separator: str
     USER_ID_FIELD: str | None
@@ -71,6 +71,7 @@ class DataSpec:
     def from_config(cls, config: Config) -> DataSpec:
         family, evaluation = config["MODEL_TYPE"], config["eval_args"]
         is_click_model = family in (ModelType.CONTEXT, ModelType.DECISIONTREE)
+        modes = set(evaluation["mode"].values())
         is_shuffled = evaluation["order"] == "RO" and "TS" not in evaluation["split"]
         derived = {
             "split": evaluation["split"],
@@ -79,8 +80,8 @@ class DataSpec:
             "seed": config["seed"] if is_shuffled and not config["benchmark_filename"] else None,
             "is_sequential": family is ModelType.SEQUENTIAL,
             "has_graph": family is ModelType.KNOWLEDGE,
-            "needs_ids": not is_click_model or set(evaluation["mode"].values()) != {"labeled"},
-            "needs_label": "labeled" in evaluation["mode"].values(),
+            "needs_ids": not is_click_model or modes != {"labeled"},
+            "needs_label": "labeled" in modes or (is_click_model and config["train_neg_sample_args"] is None),
         }
         return cls(**{field.name: config[field.name] for field in fields(cls)} | derived)
 
@@ -112,6 +113,6 @@ class DataSpec:
             hint = did_you_mean(folder.name, (path.name for path in folder.parent.glob("*")))
             raise DataError(f"There is no data set folder {folder}; data_path names the folder above it.{hint}")
         present = sorted(path.name for path in folder.iterdir())
-        is_presplit = suffix == "inter" and any(".inter" in name and name.count(".") > 1 for name in present)
+        is_presplit = suffix == "inter" and any(folder.glob(f"{self.dataset}.*.inter*"))
         hint = " For pre-split files, set benchmark_filename, such as [train, test]." if is_presplit else ""
         raise DataError(f"{folder} has no {self.dataset}.{suffix}; it holds {', '.join(present) or 'nothing'}.{hint}")

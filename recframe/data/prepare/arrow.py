@@ -1,6 +1,7 @@
 """Between Arrow and NumPy by way of buffers: `to_numpy`, `pa.array` and `pa.scalar` would import pandas."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,18 @@ import pyarrow.compute as pc
 import torch
 
 from recframe.data.ragged import Ragged
+
+
+@contextmanager
+def system_allocator() -> Iterator[None]:
+    """Let Arrow allocate where NumPy does, so that each reuses what the other frees."""
+    usual = pa.default_memory_pool()
+    pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        yield
+    finally:
+        pa.system_memory_pool().release_unused()
+        pa.set_memory_pool(usual)
 
 
 def to_numpy(array: pa.Array, missing: float = 0) -> np.ndarray:

@@ -25,7 +25,8 @@ from recframe.data.prepare.tables import MISSING_TIME, Cells
 from recframe.data.spec import DataSpec
 
 BLOCK_SIZE = 1 << 21
-NO_NUMBER = ["", "NA", "N/A", "NULL", "null", "None"]  # in float columns only: as tokens these are ids like any other
+NO_NUMBER = ["", "NA", "N/A", "n/a", "NULL", "null", "None"]  # in float columns only; as tokens these are plain ids
+_BLANK = "\ufeff \t\n"  # with the byte-order mark
 _NUMBER = re.compile(r"[-+]?(nan|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", re.IGNORECASE | re.ASCII)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _TYPES = {kind.value: kind for kind in FeatureType}
@@ -39,15 +40,17 @@ class AtomicFile:
         self.path, self.spec = path, spec
         # Arrow splits on one byte, so a longer separator is first replaced by ASCII's unit separator.
         self._delimiter = spec.field_separator if len(spec.field_separator.encode()) == 1 else "\x1f"
-        self.types = self._parse_header(next(self._blocks()))
+        head = next(self._blocks())
+        self._header = head.strip(_BLANK)
+        self.types = self._parse_header(f"{path}, line {head.rstrip().count(chr(10)) + 1}")
 
     def _blocks(self) -> Iterator[str]:
         """Everything up to the end of the header, then blocks of whole lines."""
         opener = gzip.open if self.path.suffix == ".gz" else open
         try:
-            with opener(self.path, "rt", encoding=self.spec.encoding or "utf-8", errors="surrogateescape") as file:
+            with opener(self.path, "rt", encoding=self.spec.encoding, errors="surrogateescape") as file:
                 head = ""
-                while not head.strip("\ufeff \t\n") and (line := file.readline()):
+                while not head.strip(_BLANK) and (line := file.readline()):
                     head += line
                 yield head
                 while block := file.read(BLOCK_SIZE):
@@ -55,10 +58,8 @@ class AtomicFile:
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
             raise DataError(f"{self.path} cannot be read: {error}") from error
 
-    def _parse_header(self, head: str) -> dict[str, FeatureType]:
-        separator = self.spec.field_separator
-        header = head.strip("\ufeff \t\n")
-        where = f"{self.path}, line {head.rstrip().count(chr(10)) + 1}"
+    def _parse_header(self, where: str) -> dict[str, FeatureType]:
+        header, separator = self._header, self.spec.field_separator
         if not header:
             raise DataError(f"{self.path} is empty")
         self._check_text(where, header)
@@ -72,7 +73,7 @@ class AtomicFile:
                 )
             if not name or kind.lower() not in _TYPES:
                 raise DataError(
-                    f"{where}: the header cell {cell[:60]!r} is not name:type, as in user_id:token; "
+                    f"{where}: the header cell {cell[:60]!r} is not name:type, as in user_id:token, unquoted; "
                     f"the types are {', '.join(_TYPES)}"
                 )
             if name in types:
@@ -92,6 +93,8 @@ class AtomicFile:
             yield from (future.result() for future in pending)
 
     def _read_block(self, index: int, text: str, wanted: Wanted) -> dict[str, Piece]:
+        if self._header in text:  # files that were joined with their headers
+            text = re.sub(f"^\ufeff?{re.escape(self._header)}", "", text, flags=re.MULTILINE)
         if self._delimiter != self.spec.field_separator:
             text = text.replace(self.spec.field_separator, self._delimiter)
         try:
@@ -117,10 +120,10 @@ class AtomicFile:
             pyarrow.csv.ConvertOptions(
                 column_types=types, include_columns=list(wanted), null_values=NO_NUMBER, check_utf8=False
             ),
-        )
+        ).combine_chunks()
         if not len(table):
             return {}
-        return {name: self._convert(table[name].combine_chunks(), *wanted[name]) for name in wanted}
+        return {name: self._convert(table[name].chunk(0), *wanted[name]) for name in wanted}
 
     def _convert(self, array: pa.Array, kind: FeatureType, dtype: type) -> Piece:
         offsets = None
@@ -138,7 +141,7 @@ class AtomicFile:
         return Cells(values.astype(dtype, copy=False), offsets), None
 
     def _tidy(self, text: str) -> str:
-        """Remove spaces around cells, separators past the last column and lines of nothing else. Lines keep their numbers."""
+        """Remove spaces around cells and separators past the last column, and empty the lines of nothing else."""
         mark = re.escape(self._delimiter)
         if self._delimiter != " ":
             text = re.sub(f" +(?={mark}|$)|(?:^|(?<={mark})) +", "", text, flags=re.MULTILINE)
@@ -164,7 +167,7 @@ class AtomicFile:
     def _check_text(self, where: str, line: str) -> None:
         if re.search("[\udc80-\udcff]", line):
             raise DataError(
-                f"{where}: the text is not {self.spec.encoding or 'utf-8'}; "
+                f"{where}: the text is not {self.spec.encoding}; "
                 "set encoding to the file's own, such as latin-1, cp1252 or utf-16"
             )
 

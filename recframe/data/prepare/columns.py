@@ -36,7 +36,7 @@ def choose_columns(data: Data, suffix: str, file: AtomicFile) -> Wanted:
     if suffix == "inter" and has_given_histories(data, file):
         kept.add(data.iid + spec.LIST_SUFFIX)
     serving = {*numbers, *(spec.val_interval or {})} & set(file.types)
-    data.unnamed |= serving - kept
+    data.unnamed |= (serving - kept) | (set(keys) - set(named) if suffix == "inter" else set())
     data.required[suffix] = [*keys, *numbers]
 
     # These are compared or scaled, which happens before they are rounded to float32.

@@ -4,7 +4,7 @@ import numpy as np
 
 from recframe.data.arrays import first_appearances, occurs, positions_in
 from recframe.data.prepare.arrow import take
-from recframe.data.prepare.tables import Cells, Data, in_threads
+from recframe.data.prepare.tables import Cells, Data, in_threads, num_rows
 
 
 def renumber(data: Data, space: str, order: np.ndarray) -> None:
@@ -47,9 +47,7 @@ def lay_out_side_tables(data: Data) -> None:
 
 def training_rows(data: Data, rows: np.ndarray) -> dict[str, np.ndarray]:
     """The rows of each table that training shows, given those of the interactions."""
-    shown = {
-        suffix: np.arange(len(next(iter(table.values())))) for suffix, table in data.tables.items() if suffix != "inter"
-    }
+    shown = {suffix: np.arange(num_rows(table)) for suffix, table in data.tables.items() if suffix != "inter"}
     for suffix, field in (("user", data.uid), ("item", data.iid)):
         if suffix in data.tables:
             shown[suffix] = np.flatnonzero(occurs(data.inter[field].values[rows], data.size(field)))

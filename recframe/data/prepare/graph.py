@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recframe.config.errors import DataError
 from recframe.data.arrays import occurs
 from recframe.data.prepare.arrow import strings
 from recframe.data.prepare.encode import renumber
@@ -23,15 +22,18 @@ def filter_graph(data: Data) -> None:
         limits = [(entities, spec.entity_kg_num_interval), ([spec.RELATION_ID_FIELD], spec.relation_kg_num_interval)]
         prune(data, "kg", limits, "triples")
     data.keep("link", is_first(link[data.iid].values[::-1])[::-1], "the item is linked again below", logging.WARNING)
-    for field in (data.iid, spec.ENTITY_ID_FIELD):
-        known = [cells.values for suffix, cells in data.columns_of(data.space_of[field]) if suffix != "link"]
-        is_known = occurs(np.concatenate(known), data.size(field))
-        data.keep("link", is_known[link[field].values], f"{field} occurs in no other file")
+    _drop_loose_links(data)
     if not spec.benchmark_filename:
         is_linked = occurs(link[data.iid].values, data.size(data.iid))
         data.keep("inter", is_linked[data.items], "the item has no link to an entity of the graph", logging.WARNING)
-    elif not num_rows(link):
-        raise DataError(f"{spec.dataset}.link joins no item of the interactions to an entity of the graph")
+        _drop_loose_links(data)  # those rows may have been the last to name an item, in an alias
+
+
+def _drop_loose_links(data: Data) -> None:
+    for field in (data.iid, data.spec.ENTITY_ID_FIELD):
+        known = [cells.values for suffix, cells in data.columns_of(data.space_of[field]) if suffix != "link"]
+        is_known = occurs(np.concatenate(known), data.size(field))
+        data.keep("link", is_known[data.tables["link"][field].values], f"{field} occurs in no other file")
 
 
 def merge_items_and_entities(data: Data) -> None:

@@ -14,7 +14,7 @@ from recframe.data.arrays import distinct_by_row, occurs
 from recframe.data.cache import Entry
 from recframe.data.packing import PARTS, REST, pack
 from recframe.data.prepare import encode, graph, transforms
-from recframe.data.prepare.arrow import strings, utf8_bytes
+from recframe.data.prepare.arrow import strings, system_allocator, utf8_bytes
 from recframe.data.prepare.filters import filter_rows
 from recframe.data.prepare.read import read
 from recframe.data.prepare.sequences import Part, split_given_histories, split_sequences
@@ -24,6 +24,7 @@ from recframe.data.spec import DataSpec
 from recframe.data.vocabulary import PAD
 
 
+@system_allocator()
 def prepare(spec: DataSpec, files: dict[str, list[Path]], hashes: dict[str, str]) -> Entry:
     data = read(spec, files)
     filter_rows(data)
@@ -41,8 +42,8 @@ def prepare(spec: DataSpec, files: dict[str, list[Path]], hashes: dict[str, str]
         raise DataError(f"The split leaves no training rows: {' / '.join(str(len(rows)) for rows in parts)}")
 
     transforms.make_labels(data)
-    transforms.check_named_fields(data)
     _drop_unused(data)
+    transforms.check_named_fields(data)
     shown = encode.training_rows(data, sequences[0].events if sequences else parts[0])
     encode.encode_features(data, shown)
     transforms.transform_floats(data, shown)
@@ -50,7 +51,6 @@ def prepare(spec: DataSpec, files: dict[str, list[Path]], hashes: dict[str, str]
     meta = _metadata(data) | {"files": hashes}
     tensors = _shared_tensors(data) | _index_tensors(data, parts, sequences)
     tensors |= _row_tensors(data, tensors["positions"].numpy(), parts, sequences)
-    pa.default_memory_pool().release_unused()
     return meta, tensors
 
 
@@ -62,6 +62,7 @@ def _split_sequences(data: Data) -> list[Part]:
 
 
 def _drop_unused(data: Data) -> None:
+    """Ids and labels stay, since batches need them."""
     for suffix, table in data.tables.items():
         unused = {PART, *data.unnamed, *(data.spec.unused_col or {}).get(suffix, [])}
         needed = {data.uid, data.iid, data.spec.LABEL_FIELD} if suffix == "inter" else set(data.required[suffix])
@@ -80,12 +81,19 @@ def _metadata(data: Data) -> dict[str, Any]:
             space = data.space_of.get(name)
             fields.setdefault(name, {"type": cells.type.value, "source": source, "seqlen": seqlen, "space": space})
     with_history = [name for name in data.history_fields or data.inter if name in data.inter and name != data.uid]
+    generated = {spec.ITEM_LIST_LENGTH_FIELD, *(name + spec.LIST_SUFFIX for name in with_history)}
+    if spec.is_sequential and (taken := sorted(generated & set(fields))):
+        raise DataError(
+            f"The column {taken[0]} has the name of one that histories are given. Leave it out with load_col, "
+            "or name pre-split files with benchmark_filename, which may bring their own histories"
+        )
     return {
         "spec": asdict(spec),
         "uid_field": data.uid or None,
         "iid_field": data.iid or None,
         "fields": fields,
         "columns": list(data.inter),
+        "not_features": sorted({spec.LABEL_FIELD, *data.unnamed, *(spec.unused_col or {}).get("inter", [])}),
         "history_fields": with_history if spec.is_sequential else [],
         "tables": {suffix: list(table) for suffix, table in data.tables.items() if suffix != "inter"},
         "num_seen": {space: data.num_seen.get(space, len(data.tokens[space])) for space in sorted(data.tokens)},
@@ -95,8 +103,8 @@ def _metadata(data: Data) -> dict[str, Any]:
 
 
 def _shared_tensors(data: Data) -> dict[str, Tensor]:
-    tensors = {}
-    for space in list(data.tokens):
+    tensors: dict[str, Tensor] = {}
+    for space in data.tokens:
         tensors |= pack("tokens", {space: utf8_bytes(pa.concat_arrays([strings([PAD]), data.tokens[space][1:]]))})
     for suffix, table in data.tables.items():
         if suffix != "inter":
@@ -112,7 +120,7 @@ def _index_tensors(data: Data, parts: list[np.ndarray], sequences: list[Part]) -
     if data.uid:
         counted = [sequences[0].events, *parts[1:]] if sequences else parts
         lists = in_threads(
-            lambda rows: distinct_by_row(data.users[rows], data.items[rows], data.size(data.uid)), counted
+            lambda rows: distinct_by_row(data.users.take(rows), data.items.take(rows), data.size(data.uid)), counted
         )
         for name, (items, offsets) in zip(PARTS, lists, strict=True):
             arrays |= {f"{name}/items": items, f"{name}/item_offsets": offsets}

@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from recframe.config.enums import FeatureType
 from recframe.config.errors import DataError
@@ -42,18 +41,17 @@ def read(spec: DataSpec, paths: dict[str, list[Path]]) -> Data:
         for name in table:
             jobs[data.space_of.get(name, name)].append((suffix, name))
     in_threads(assemble, jobs.values())
-    pa.default_memory_pool().release_unused()
     _reread_long_times(data, files["inter"])
     _cut_lists(data)
     return data
 
 
 def _find_ids(data: Data, files: dict[str, list[AtomicFile]]) -> None:
-    """Click data may have neither a user nor an item column."""
+    """Click data may lack a user or an item column; the other is then a feature like any other."""
     spec = data.spec
     uid, iid = spec.USER_ID_FIELD, spec.ITEM_ID_FIELD
     needs_ids = spec.needs_ids or "user" in files or "item" in files
-    if uid and iid and (needs_ids or {uid, iid} & set(files["inter"][0].types)):
+    if uid and iid and (needs_ids or {uid, iid} <= set(files["inter"][0].types)):
         data.uid, data.iid = uid, iid
     elif needs_ids:
         raise DataError("USER_ID_FIELD and ITEM_ID_FIELD may be None only for labeled rows with no .user or .item file")
@@ -63,8 +61,9 @@ def _assign_spaces(data: Data, wanted: dict[str, Wanted], given_histories: bool)
     spec = data.spec
     owners: dict[str, str] = {}
     for suffix, columns in wanted.items():
+        keys = {"user": [data.uid], "item": [data.iid]}.get(suffix, [data.uid, data.iid, spec.ENTITY_ID_FIELD])
         for name in columns:
-            if owners.setdefault(name, suffix) != suffix and name not in (data.uid, data.iid, spec.ENTITY_ID_FIELD):
+            if owners.setdefault(name, suffix) != suffix and name not in keys:
                 raise DataError(
                     f"The .{owners[name]} and .{suffix} files both have a column {name}; "
                     "rename one, or leave one out with load_col"

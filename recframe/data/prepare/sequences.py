@@ -55,7 +55,7 @@ def _part(rows: np.ndarray, events: np.ndarray, owners: np.ndarray) -> Part:
 
 
 def split_given_histories(data: Data) -> list[Part]:
-    """For pre-split files with `<field>_list` columns: unroll each row into a history of its own, and then its target."""
+    """For pre-split files with `<field>_list` columns: unroll each row into its own history and then its target."""
     spec, table = data.spec, data.inter
     item_lists = table[data.iid + spec.LIST_SUFFIX].offsets
     if item_lists is None:

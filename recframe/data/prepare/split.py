@@ -8,7 +8,6 @@ import torch
 from recframe.config.errors import DataError
 from recframe.data.arrays import first_appearances, positions_in, stable_order
 from recframe.data.prepare.tables import PART, Data
-from recframe.data.ragged import Ragged
 
 
 def split_rows(data: Data, rows: np.ndarray) -> list[np.ndarray]:
@@ -22,15 +21,16 @@ def split_rows(data: Data, rows: np.ndarray) -> list[np.ndarray]:
     if spec.splits_by_time:
         rows = rows[stable_order(data.times[rows])]
     else:
-        rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(spec.seed or 0)).numpy()]
+        generator = torch.Generator().manual_seed(spec.seed or 0)
+        rows = rows.take(torch.randperm(len(rows), generator=generator, dtype=torch.int32).numpy())
     if method == "RS" and spec.group_by is None:
         return np.split(rows, np.cumsum(_ratio_sizes(np.array([len(rows)]), argument))[:2])
     if not data.uid and method != "TS":
         raise DataError(
-            f"{spec.dataset} has no user column, so it cannot be split by user; "
+            f"{spec.dataset} has no user and item columns, so it cannot be split by user; "
             "set eval_args to split: {RS: [0.8, 0.1, 0.1]} and group_by: none"
         )
-    users = data.users[rows] if data.uid else np.zeros(len(rows), np.int32)
+    users = data.users.take(rows) if data.uid else np.zeros(len(rows), np.int32)
     size = data.size(data.uid) if data.uid else 1
     order = first_appearances(users, size)
     groups = positions_in(order, size).take(users)
@@ -41,8 +41,9 @@ def split_rows(data: Data, rows: np.ndarray) -> list[np.ndarray]:
         sizes = _leave_out_sizes(counts, argument)
     else:
         sizes = _time_sizes(counts, groups, data.times[rows], argument)
-    grouped, starts = rows[stable_order(groups)], np.cumsum(counts) - counts + np.cumsum(sizes, 0) - sizes
-    return [_spans(grouped, *span) for span in zip(starts, sizes, strict=True)]
+    grouped = rows.take(stable_order(groups))
+    parts = np.tile(np.arange(3, dtype=np.int8), len(counts)).repeat(sizes.T.ravel())
+    return [grouped[parts == part] for part in range(3)]
 
 
 def part_of_file(data: Data) -> np.ndarray:
@@ -51,16 +52,12 @@ def part_of_file(data: Data) -> np.ndarray:
     return files * 2 if len(data.spec.benchmark_filename or []) == 2 else files
 
 
-def _spans(*values_starts_lengths: np.ndarray) -> np.ndarray:
-    return Ragged.from_spans(*map(torch.from_numpy, values_starts_lengths)).values.numpy()
-
-
 def _shares(ratios: Any) -> list[float]:
     return [ratio / sum(ratios) for ratio in ratios]
 
 
 def _ratio_sizes(counts: np.ndarray, ratios: list[float]) -> np.ndarray:
-    """[3, groups]. Held-out parts round down, but one that would round to nothing takes a row if training can spare it."""
+    """[3, groups]. Held-out parts round down; one that would get nothing takes a row if training can spare it."""
     exact = np.outer(_shares(ratios), counts)
     sizes = exact.astype(np.int64)
     sizes[0] = counts - sizes[1] - sizes[2]
@@ -79,9 +76,9 @@ def _leave_out_sizes(counts: np.ndarray, mode: str) -> np.ndarray:
 
 
 def _time_sizes(counts: np.ndarray, groups: np.ndarray, times: np.ndarray, ratios: list[float]) -> np.ndarray:
-    """[3, groups]. Rows after a quantile of the ascending `times` are test rows; each user's others are cut by ratio."""
+    """[3, groups]. Rows after a quantile of the ascending `times` are for the test; each user's others go by ratio."""
     train, valid, test = _shares(ratios)
     last_early = times[int((len(times) - 1) * (1 - test) + 1e-9)]  # the margin undoes the rounding of the ratios
     early = np.bincount(groups[times <= last_early], minlength=len(counts))
-    training = (early * (train / (train + valid))).astype(np.int64)
+    training = (early * (train / (1 - test))).astype(np.int64) if valid else early
     return np.stack([training, early - training, counts - early])

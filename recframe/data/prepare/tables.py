@@ -88,7 +88,7 @@ def num_rows(table: Table) -> int:
 
 @dataclass
 class Data:
-    """Each stage changes this in place. Fields of one id space share their codes; a space bears its main field's name."""
+    """Each stage changes this in place. The fields of an id space share codes; it bears its main field's name."""
 
     spec: DataSpec
     tables: dict[str, Table] = field(default_factory=dict)  # by suffix
@@ -129,7 +129,7 @@ class Data:
         if suffixes := [suffix for suffix, table in self.tables.items() if field in table]:
             return suffixes
         hint = did_you_mean(field, (name for table in self.tables.values() for name in table))
-        raise DataError(f"{key} names {field}, which is not a loaded column; check the headers and load_col.{hint}")
+        raise DataError(f"{key} names {field}, which is not a loaded column; check load_col and unused_col.{hint}")
 
     def columns_of(self, space: str) -> list[tuple[str, Cells]]:
         """(suffix, column) for each column in an id space, in the order in which they claim ids."""
@@ -142,13 +142,13 @@ class Data:
             table[name] = table[name].take(rows)
 
     def keep(self, suffix: str, mask: np.ndarray, reason: str, level: int = logging.INFO) -> None:
-        """Drop the other rows of a table, and say so. No interactions or no triples is an error."""
+        """Drop the other rows of a table, and say so. To be left with no interactions or no graph is an error."""
         kept = int(np.count_nonzero(mask))
         if kept == len(mask):
             return
         self.reorder(suffix, np.flatnonzero(mask))
         counts = f"dropped {len(mask) - kept:,} of {len(mask):,} rows, leaving {kept:,}"
         self.notes.append((level, f"{self.spec.dataset}.{suffix}: {counts}: {reason}"))
-        if not kept and suffix in ("inter", "kg"):
+        if not kept and suffix in ("inter", "kg", "link"):
             steps = "".join(f"\n  {note}" for _, note in self.notes)
             raise DataError(f"No rows of {self.spec.dataset}.{suffix} are left:{steps}")

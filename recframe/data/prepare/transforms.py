@@ -46,7 +46,7 @@ def transform_floats(data: Data, shown: dict[str, np.ndarray]) -> None:
         for field, cells in table.items()
         if not cells.is_token and field != PART
     ]
-    results = in_threads(lambda place: _transform(data, *place, shown[place[0]]), places)
+    results = in_threads(lambda place: _transform(data, shown, *place), places)
     for (_, field), fitted in zip(places, results, strict=True):
         data.transforms[field] = data.transforms.get(field, {}) | fitted
         if count := fitted["filled"]:
@@ -54,8 +54,9 @@ def transform_floats(data: Data, shown: dict[str, np.ndarray]) -> None:
             data.notes.append((logging.INFO, text))
 
 
-def _transform(data: Data, suffix: str, field: str, rows: np.ndarray) -> dict[str, Any]:
-    spec, cells = data.spec, data.tables[suffix][field]
+def _transform(data: Data, shown: dict[str, np.ndarray], suffix: str, field: str) -> dict[str, Any]:
+    """Fill, scale and bucket one column in place; return what was fitted."""
+    spec, cells, rows = data.spec, data.tables[suffix][field], shown[suffix]
     training = cells.take(rows)
     is_missing = cells.is_missing()
     has_gaps = is_missing.any()
