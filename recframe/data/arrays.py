@@ -10,13 +10,14 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
     """
     if not len(keys):
         return np.zeros(0, np.int64)
-    bits, low = len(keys).bit_length(), keys.min()
-    fits = int(keys.max()) - int(low) < 1 << (62 - bits)
+    bits, low, high = len(keys).bit_length(), int(keys.min()), int(keys.max())
+    fits = max(-low, high) < 1 << 62 and high - low < 1 << (62 - bits)
     if not fits or (keys.dtype.kind == "f" and (keys != np.rint(keys)).any()):
         return np.argsort(keys, kind="stable")
-    packed = (keys - low).astype(np.int64, copy=False)
+    packed = keys.astype(np.int64)
+    packed -= low
     packed <<= bits
-    packed |= np.arange(len(keys))
+    packed |= np.arange(len(keys), dtype=np.uint32)
     packed.sort()
     packed &= (1 << bits) - 1
     return packed

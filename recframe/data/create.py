@@ -77,7 +77,7 @@ def create_dataset(config: Config) -> WholeDataset:
     paths = [path for group in files.values() for path in group]
     stamps = _stamps(paths)
     hashes = cache.hash_files(paths)
-    is_cached = config["save_dataset"] or config["save_dataloaders"]
+    is_cached = config["save_dataset"]  # save_dataloaders turns it on too
     folder = config["dataset_save_path"] or Path(config["checkpoint_dir"], "cache")
     path = cache.entry_path(Path(folder), spec, hashes)
     entry = cache.load(path) if is_cached else None

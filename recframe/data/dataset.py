@@ -84,7 +84,8 @@ class Dataset(Fields):
     def _column(self, field: str) -> Tensor:
         column = (self._counted or self.columns).get(field)
         if not isinstance(column, Tensor):
-            raise DataError(f"The interactions of {self.dataset_name} have no token or float column {field}")
+            missing = "user and item columns" if field is None else f"token or float column {field}"
+            raise DataError(f"The interactions of {self.dataset_name} have no {missing}")
         return column
 
     def _values(self, value_field: str | None) -> Tensor:

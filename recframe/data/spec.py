@@ -72,6 +72,7 @@ class DataSpec:
         family, evaluation = config["MODEL_TYPE"], config["eval_args"]
         is_click_model = family in (ModelType.CONTEXT, ModelType.DECISIONTREE)
         modes = set(evaluation["mode"].values())
+        has_negatives = config["train_neg_sample_args"] is not None
         is_shuffled = evaluation["order"] == "RO" and "TS" not in evaluation["split"]
         derived = {
             "split": evaluation["split"],
@@ -80,8 +81,8 @@ class DataSpec:
             "seed": config["seed"] if is_shuffled and not config["benchmark_filename"] else None,
             "is_sequential": family is ModelType.SEQUENTIAL,
             "has_graph": family is ModelType.KNOWLEDGE,
-            "needs_ids": not is_click_model or modes != {"labeled"},
-            "needs_label": "labeled" in modes or (is_click_model and config["train_neg_sample_args"] is None),
+            "needs_ids": not is_click_model or modes != {"labeled"} or has_negatives,
+            "needs_label": "labeled" in modes or (is_click_model and not has_negatives),
         }
         return cls(**{field.name: config[field.name] for field in fields(cls)} | derived)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recframe.config.errors import DataError
-from recframe.data.arrays import occurs, stable_order, starts_run
+from recframe.data.arrays import occurs, positions_in, stable_order, starts_run
 from recframe.data.prepare.split import part_of_file, split_rows
 from recframe.data.prepare.tables import Cells, Data, num_rows
 
@@ -21,7 +21,7 @@ class Part:
 
 def split_sequences(data: Data) -> list[Part]:
     """Every event but a user's first is a row. A part's events are its own and those of the parts before it."""
-    by_time = stable_order(data.times)
+    by_time = stable_order(data.times).astype(np.int32)
     events = by_time[stable_order(data.users[by_time])]
     is_first = starts_run(data.users[events])
     if is_first.all():
@@ -44,14 +44,11 @@ def split_sequences(data: Data) -> list[Part]:
 
 def _part(rows: np.ndarray, events: np.ndarray, owners: np.ndarray) -> Part:
     """`owners` tells, for each interaction, whose history it belongs to."""
-    index = np.arange(len(events))
-    start_of = np.maximum.accumulate(index * starts_run(owners[events]))
-    position = np.zeros(len(owners), np.int64)
-    position[events] = index
-    targets = position[rows]
+    start_of = np.maximum.accumulate(np.arange(len(events), dtype=np.int32) * starts_run(owners[events]))
+    targets = positions_in(events, len(owners))[rows]
     starts = start_of[targets]
     has_history = starts < targets
-    return Part(rows[has_history], events, starts[has_history], targets[has_history])
+    return Part(rows[has_history], events, starts[has_history].astype(np.int64), targets[has_history].astype(np.int64))
 
 
 def split_given_histories(data: Data) -> list[Part]:
