@@ -1,0 +1,140 @@
+"""Times recframe and its peers, each in a fresh process and one after the other, and prints the ratios.
+
+A ratio is the peer's time over ours. Peak memory is the resident peak less what the imports took; with --device cuda,
+it is the most that torch allocated on the card. Needs Linux.
+"""
+
+import argparse
+import json
+import shlex
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks import environments, inputs, quality, report
+from benchmarks.measure import Measurement
+from benchmarks.rows import ROWS, SIDES, Row, select
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add, home = parser.add_argument, ROOT / "build" / "benchmarks"
+    add(
+        "rows", nargs="+", metavar="ROW", help=f"all, a row, or its part before the /: {' '.join(r.name for r in ROWS)}"
+    )
+    add("--data", type=Path, default=ROOT / "dataset", help="the folder with ml-100k, ml-1m, gowalla and beauty")
+    add(
+        "--peers",
+        type=Path,
+        default=home / "peers",
+        help="the folder of the peers' environments; those there are reused",
+    )
+    add(
+        "--peer-python",
+        default=sys.executable,
+        help="the Python that new environments are made from; RecBole needs 3.11",
+    )
+    add("--scratch", type=Path, default=home / "scratch", help="the folder for unpacked and generated inputs")
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--repeats", type=int, default=3, help="how many runs, loads or epochs are timed after the warm-up")
+    add("--only", choices=["ours", "peer"], help="leave the other side out")
+    add("--markdown", type=Path, metavar="FILE", help="also write the report as a Markdown table")
+    add("--json", type=Path, metavar="FILE", help="also write the report as JSON")
+    add("--commands", action="store_true", help="only set up, and print each side's command, to run under a profiler")
+    return parser
+
+
+def sides_to_run(row: Row, args: argparse.Namespace) -> list[str]:
+    """Peers come first, since they set the quality that ours may have to reach."""
+    lacks_goal = row.task == "to_quality" and not (args.scratch / quality.GOAL_FILE).exists()
+    peers = list(row.targets(args.device)) if args.only != "ours" or lacks_goal else []
+    return peers + (row.our_sides(args.device) if args.only != "peer" else [])
+
+
+def command(side: str, row: Row, args: argparse.Namespace) -> list[str]:
+    name = SIDES[side].environment
+    python = environments.interpreter(name, args.peers.resolve(), args.peer_python) if name else sys.executable
+    words = [python, "-m", "benchmarks.side", side, row.name, args.scratch.resolve(), args.device, args.repeats]
+    return [str(word) for word in words]
+
+
+def run_side(side: str, row: Row, args: argparse.Namespace) -> Measurement | None:
+    """None if the side failed, so that the other rows still run."""
+    words, whole = command(side, row, args), row.task == "whole_run"
+    print(f"Running {row.name}: {SIDES[side].label}", file=sys.stderr)
+    seconds = []
+    for _ in range(1 + args.repeats if whole else 1):
+        start = time.perf_counter()
+        process = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
+        seconds.append(time.perf_counter() - start)
+        if process.returncode:
+            print(f"{process.stderr[-4000:]}\nFAILED with {process.returncode}: {shlex.join(words)}", file=sys.stderr)
+            return None
+    measurement = Measurement(**json.loads(process.stdout.splitlines()[-1]))
+    if whole:
+        note = f"median of {args.repeats} processes; time and memory include the imports"
+        return replace(measurement, seconds=statistics.median(seconds[1:]), note=note)
+    return measurement
+
+
+def compare(row: Row, device: str, measured: dict[str, Measurement | None]) -> list[report.Comparison]:
+    comparisons = [
+        report.Comparison(
+            row.name,
+            SIDES[ours].label,
+            SIDES[peer].label,
+            measured.get(ours),
+            measured.get(peer),
+            target,
+            row.memory_target(peer, device),
+        )
+        for ours in row.our_sides(device)
+        for peer, target in row.targets(device).items()
+    ]
+    # With no peer to compare with, each of our sides still shows once.
+    return [c for c in comparisons if c.peer] or list({c.our_label: c for c in comparisons if c.ours}.values())
+
+
+def main() -> int:
+    parser = build_parser()
+    args = parser.parse_args()
+    if args.repeats < 1:
+        parser.error("--repeats must be at least 1.")
+    if args.device == "cuda":
+        import torch
+
+        if not torch.cuda.is_available():
+            parser.error("--device cuda needs a card, and torch finds none.")
+    try:
+        rows = select(args.rows, args.device)
+        args.scratch.mkdir(parents=True, exist_ok=True)
+        for row in rows:
+            inputs.prepare(row, args.data, args.scratch)
+        commands = [command(side, row, args) for row in rows for side in sides_to_run(row, args)]
+    except (ValueError, OSError, subprocess.CalledProcessError) as error:
+        parser.error(str(error))
+    if args.commands:
+        print("\n".join(shlex.join(words) for words in commands))
+        return 0
+
+    comparisons, failed = [], False
+    for row in rows:
+        measured = {side: run_side(side, row, args) for side in sides_to_run(row, args)}
+        failed |= None in measured.values()
+        compared = compare(row, args.device, measured)
+        sys.stdout.write(report.as_text(compared))
+        sys.stdout.flush()
+        comparisons += compared
+        for path, render in ((args.markdown, report.as_markdown), (args.json, report.as_json)):
+            if path:  # after every row, so that an interrupted run keeps what it has
+                path.write_text(render(comparisons) + "\n", encoding="utf-8")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

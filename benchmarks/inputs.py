@@ -1,0 +1,76 @@
+"""Writes the files that both sides read into the scratch folder, each once."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from benchmarks import generate, quality
+from benchmarks.rows import Row
+from benchmarks.workloads import CLICK_FLOATS, CLICK_ROWS, CLICK_TOKENS, DLRM_KAGGLE, SEED, Run
+
+
+def prepare(row: Row, data: Path, scratch: Path) -> None:
+    if not isinstance(row.work, Run) or row.work is DLRM_KAGGLE:
+        return  # these sides generate their batches
+    name = row.work.dataset
+    if name == "clicks":
+        if not (path := scratch / name / "clicks.inter").exists():
+            write_clicks(path, CLICK_ROWS)
+    else:
+        unpack(data / name, scratch / name, row.work.settings.get("benchmark_filename"))
+    if row.task == "to_quality" and not (path := scratch / quality.SPLIT_FILE).exists():
+        _write_split(row.work, path)
+
+
+def unpack(source: Path, target: Path, parts: list[str] | None) -> None:
+    """Copy a data set's interaction files, plain or gzipped, as plain ones."""
+    for suffix in [f"{part}.inter" for part in parts] if parts else ["inter"]:
+        name = f"{source.name}.{suffix}"
+        if (target / name).exists():
+            continue
+        if (source / name).exists():
+            content = (source / name).read_bytes()
+        elif (source / f"{name}.gz").exists():
+            content = gzip.decompress((source / f"{name}.gz").read_bytes())
+        elif suffix == "valid.inter":  # gowalla has none and RecBole wants three parts, so it gets only a header
+            with (target / name.replace(".valid.", ".train.")).open("rb") as train:
+                content = train.readline()
+        else:
+            raise FileNotFoundError(
+                f"There is no {source / name}, plain or .gz. Name the data sets' folder with --data."
+            )
+        with _writing(target / name) as file:
+            file.write(content)
+
+
+def write_clicks(path: Path, count: int) -> None:
+    labels, floats, tokens = generate.clicks(count)
+    header = ["label:float", *(f"{name}:float" for name in CLICK_FLOATS), *(f"{name}:token" for name in CLICK_TOKENS)]
+    formats = ["%d"] + ["%.4f"] * len(floats) + ["%d"] * len(tokens)
+    with _writing(path) as file:
+        np.savetxt(file, np.vstack([labels, floats, tokens]).T, formats, "\t", header="\t".join(header), comments="")
+
+
+def _write_split(work: Run, path: Path) -> None:
+    from recframe.config import Config
+    from recframe.data import create_dataset
+
+    settings = {"data_path": str(path.parent), "seed": SEED, "save_dataset": False}
+    parts = create_dataset(Config(work.model, work.dataset, config_dict=settings)).build()
+    train, valid, test = (np.stack([part.columns["user_id"], part.columns["item_id"]]) for part in parts)
+    with _writing(path) as file:
+        np.savez(file, train=train, valid=valid, test=test)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[BinaryIO]:
+    """The file gets its name only when it is whole, since later runs trust any that they find."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as file:
+        yield file
+    partial.replace(path)

@@ -1,0 +1,1 @@
+"""One module per contestant, with a function for each task of rows.py. Peers run where recframe is not installed."""

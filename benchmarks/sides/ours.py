@@ -1,0 +1,174 @@
+"""recframe, through the names that its users call."""
+
+import shutil
+import statistics
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from recframe.quick_start import run_recframe
+
+from benchmarks import generate, quality
+from benchmarks.measure import Bench, Measurement
+from benchmarks.workloads import CLICK_FLOATS, CLICK_TOKENS, KAGGLE_TABLE_SIZES, SEED, Run, Tables
+from recframe.config import Config
+from recframe.config.enums import FeatureType
+from recframe.data import create_dataset, data_preparation
+from recframe.data.interaction import Interaction
+from recframe.trainer import Trainer
+from recframe.utils import get_model, init_seed
+from recframe_kernels import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, TableOptimizer
+
+DEFERRED_IMPORTS = ["numba", "pandas", "pyarrow.compute", "pyarrow.csv", "scipy.sparse", "torch._dynamo"]
+CACHE = "cache"  # in the working directory, which starts empty: every process first reads the text files, as peers do
+MOST_EPOCHS = 100
+
+
+def whole_run(work: Run, bench: Bench) -> Measurement:
+    result = run_recframe(work.model, work.dataset, config_dict=_settings(work, bench))
+    measurement = bench.result(0, "timed from outside")
+    measurement.quality = {work.metric: result["test_result"][work.metric]}
+    return measurement
+
+
+def loading(work: Run, bench: Bench, cached: bool = False) -> Measurement:
+    config = _config(work, bench)
+
+    def load() -> Any:
+        if not cached:
+            shutil.rmtree(CACHE, ignore_errors=True)
+        return _load(config)
+
+    measurement, loaders = bench.time_calls(load)
+    measurement.note += "; memory includes the load that filled the cache" if cached else "; writes the cache too"
+    measurement.quality = {"training rows": len(loaders[0].dataset)}
+    return measurement
+
+
+def cached_loading(work: Run, bench: Bench) -> Measurement:
+    return loading(work, bench, cached=True)
+
+
+def epoch(work: Run, bench: Bench) -> Measurement:
+    config = _config(work, bench)
+    train, _, test = _load(config)
+    trainer = _trainer(config, train.dataset)
+
+    def score() -> float:
+        return trainer.evaluate(test, load_best_model=False)[work.metric]
+
+    measurement = bench.time_epochs(lambda: trainer.train_epoch(train), work.metric, score)
+    if work.peer_steps is not None:  # a new model, trained as briefly as the peer's
+        steps, trainer = 1 + work.peer_steps, _trainer(config, train.dataset)
+        for batch in islice(train, steps):
+            trainer.train_step(batch)
+        measurement.quality[f"after {steps} steps"] = score()
+    return measurement
+
+
+def to_quality(work: Run, bench: Bench) -> Measurement:
+    config = _config(work, bench)
+    train, _, _ = _load(config)
+    split, goal = quality.load_split(bench.scratch), float((bench.scratch / quality.GOAL_FILE).read_text())
+
+    def train_to_goal() -> tuple[float, dict[str, float]]:
+        start = bench.now()
+        trainer = _trainer(config, train.dataset)
+        seconds = 0.0
+        for epochs in range(1, MOST_EPOCHS + 1):
+            trainer.train_epoch(train)
+            seconds += bench.now() - start
+            if (reached := quality.held_out_ndcg(partial(_scores, trainer.model), split)) >= goal:
+                return seconds, {f"{work.metric} after {epochs} epochs": reached}
+            start = bench.now()
+        raise RuntimeError(f"{MOST_EPOCHS} epochs did not reach {work.metric} {goal:.4f}.")
+
+    _, *runs = (train_to_goal() for _ in range(1 + bench.repeats))
+    chosen = ", ".join(f"{key} {value}" for key, value in work.settings.items())
+    note = f"median of {bench.repeats}; training only, to the first epoch at {goal:.4f} or more; {chosen}"
+    measurement = bench.result(statistics.median(seconds for seconds, _ in runs), note)
+    measurement.quality = runs[-1][1]
+    return measurement
+
+
+def full_ranking(work: Run, bench: Bench) -> Measurement:
+    config = _config(work, bench)
+    train, _, test = _load(config)
+    trainer = _trainer(config, train.dataset)
+    trainer.train_epoch(train)
+    measurement, result = bench.time_calls(lambda: trainer.evaluate(test, load_best_model=False))
+    measurement.quality = {f"{work.metric} after 1 epoch": result[work.metric]}
+    return measurement
+
+
+class KaggleFields:
+    """What a context model asks of a data set, with table sizes that no file of this size could give."""
+
+    def feature_fields(self, ftype: FeatureType) -> list[str]:
+        return {FeatureType.TOKEN: CLICK_TOKENS, FeatureType.FLOAT: CLICK_FLOATS}.get(ftype, [])
+
+    def num_seen(self, field: str) -> int:
+        return 1 + KAGGLE_TABLE_SIZES[CLICK_TOKENS.index(field)]  # id 0 is padding
+
+
+def dlrm_step(work: Run, bench: Bench) -> Measurement:
+    trainer = _trainer(_config(work, bench), KaggleFields())
+    names = ["label", *CLICK_FLOATS, *CLICK_TOKENS]
+    batches = [
+        Interaction(dict(zip(names, map(torch.tensor, [labels, *floats, *(ids + 1)]), strict=True)))
+        for labels, floats, ids in generate.click_batches()
+    ]
+    losses = []
+    measurement = bench.time_steps(lambda batch: losses.append(float(trainer.train_step(batch))), batches)
+    measurement.quality = quality.final_loss(losses)
+    return measurement
+
+
+def table_step(work: Tables, bench: Bench) -> Measurement:
+    bench.set_imports_aside(*DEFERRED_IMPORTS)
+    row, ids, gradient = map(torch.from_numpy, generate.table_inputs(work))
+    names = [f"table{i}" for i in range(work.count)]
+    tables = EmbeddingBagCollection(
+        [EmbeddingBagConfig(name=name, num_embeddings=work.rows, embedding_dim=work.dim) for name in names]
+    )
+    tables.load_state_dict({f"embedding_bags.{name}.weight": row.expand(work.rows, -1) for name in names})
+    optimizer = TableOptimizer(tables, "rowwise_adagrad", lr=work.learning_rate, eps=work.eps)
+    offsets, gradient = torch.arange(0, ids[0].numel() + 1, work.ids_per_bag), gradient.flatten(1)
+    batches = [KeyedJaggedTensor(names, values, offsets=offsets) for values in ids.flatten(1)]
+
+    def step(batch: KeyedJaggedTensor) -> None:
+        optimizer.zero_grad()
+        tables(batch).values().backward(gradient)
+        optimizer.step()
+
+    measurement = bench.time_steps(step, batches)
+    measurement.quality = quality.output_rms(tables(batches[-1]).values().detach().numpy())
+    return measurement
+
+
+def _settings(work: Run, bench: Bench) -> dict[str, Any]:
+    place = {"data_path": str(bench.scratch), "dataset_save_path": CACHE, "use_gpu": bench.device == "cuda"}
+    return {**place, "seed": SEED, "show_progress": False, **work.settings, **bench.settings}
+
+
+def _config(work: Run, bench: Bench) -> Config:
+    config = Config(work.model, work.dataset, config_dict=_settings(work, bench))
+    bench.set_imports_aside(*DEFERRED_IMPORTS)
+    return config
+
+
+def _load(config: Config) -> Any:
+    return data_preparation(config, create_dataset(config))
+
+
+def _trainer(config: Config, dataset: Any) -> Trainer:
+    init_seed(SEED, config["reproducibility"])
+    return Trainer(config, get_model(config["model"])(config, dataset).to(config["device"]))
+
+
+@torch.no_grad()
+def _scores(model: Any, users: np.ndarray) -> np.ndarray:
+    scores = model.eval().full_sort_predict(Interaction({"user_id": torch.from_numpy(users).long()}))
+    return scores.view(len(users), -1).numpy()

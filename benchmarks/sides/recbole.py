@@ -1,0 +1,104 @@
+"""RecBole, through its own quick start, loaders and trainer."""
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from recbole.config import Config
+from recbole.data import create_dataset, data_preparation
+from recbole.quick_start import run_recbole
+from recbole.trainer import Trainer
+from recbole.utils import get_model, init_seed
+
+from benchmarks.measure import Bench, Measurement
+from benchmarks.workloads import GOWALLA_ITEMS, SEED, Run
+
+# For general models, its eval_batch_size counts scores. The default ranks a few users at a time, which is far slower.
+SCORES_PER_BATCH = 128 * (GOWALLA_ITEMS + 1)
+# The best size on a CPU was found once; on a card it depends on the card, so the fastest of these counts.
+SCORES_PER_BATCH_ON_CUDA = [users * (GOWALLA_ITEMS + 1) for users in (512, 2048, 8192)]
+DEFERRED_IMPORTS = ["torch._dynamo"]
+
+
+def whole_run(work: Run, bench: Bench) -> Measurement:
+    os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # or it cannot load the checkpoint that it has just written
+    result = run_recbole(work.model, work.dataset, config_dict=_settings(work, bench))
+    measurement = bench.result(0, "timed from outside")
+    measurement.quality = {work.metric: result["test_result"][work.metric]}
+    return measurement
+
+
+def loading(work: Run, bench: Bench) -> Measurement:
+    config = _config(work, bench)
+    measurement, loaders = bench.time_calls(lambda: _load(config))
+    measurement.quality = {"training rows": len(loaders[0]._dataset)}
+    return measurement
+
+
+def epoch(work: Run, bench: Bench) -> Measurement:
+    trainer, train, test = _set_up(work, bench)
+
+    def score() -> float:
+        return trainer.evaluate(test, load_best_model=False)[work.metric]
+
+    if work.peer_steps is None:
+        return bench.time_epochs(lambda: trainer._train_epoch(train, 0), work.metric, score)
+    steps, stamps = 1 + work.peer_steps, []
+
+    def first_batches() -> Iterator[Any]:
+        for batch in islice(train, steps):
+            yield batch
+            stamps.append(bench.now())
+
+    trainer._train_epoch(first_batches(), 0)
+    measurement = bench.extrapolate(stamps, len(train))
+    measurement.quality = {f"{work.metric} after {steps} steps": score()}
+    return measurement
+
+
+def full_ranking(work: Run, bench: Bench) -> Measurement:
+    trainer, train, test = _set_up(work, bench)
+    trainer._train_epoch(train, 0)
+    measurements = []
+    for size in SCORES_PER_BATCH_ON_CUDA if bench.device == "cuda" else [SCORES_PER_BATCH]:
+        trainer.config["eval_batch_size"] = size
+        loader = type(test)(trainer.config, test._dataset, test._sampler) if size != SCORES_PER_BATCH else test
+        measurement, result = bench.time_calls(lambda loader=loader: trainer.evaluate(loader, load_best_model=False))
+        measurement.note += f"; eval_batch_size {size:,}"
+        measurement.quality = {f"{work.metric} after 1 epoch": result[work.metric]}
+        measurements.append(measurement)
+    return min(measurements, key=lambda measurement: measurement.seconds)
+
+
+def _settings(work: Run, bench: Bench) -> dict[str, Any]:
+    # It overwrites CUDA_VISIBLE_DEVICES with gpu_id, and must get the card that we get.
+    gpu_id = os.environ.get("CUDA_VISIBLE_DEVICES", "0") if bench.device == "cuda" else ""
+    settings = {"data_path": str(bench.scratch), "seed": SEED, "gpu_id": gpu_id, "show_progress": False}
+    if work.model in ("BPR", "LightGCN"):
+        settings["eval_batch_size"] = SCORES_PER_BATCH
+    if work.dataset == "clicks":  # it has no user or item column
+        settings |= dict.fromkeys(
+            ["USER_ID_FIELD", "ITEM_ID_FIELD", "user_inter_num_interval", "item_inter_num_interval"]
+        )
+    return settings | work.settings
+
+
+def _config(work: Run, bench: Bench) -> Config:
+    config = Config(work.model, work.dataset, config_dict=_settings(work, bench))
+    if config["device"].type != bench.device:
+        raise RuntimeError(f"The torch in RecBole's environment finds no {bench.device} device.")
+    bench.set_imports_aside(*DEFERRED_IMPORTS)
+    return config
+
+
+def _load(config: Config) -> tuple[Any, Any, Any]:
+    init_seed(SEED, config["reproducibility"])
+    return data_preparation(config, create_dataset(config))
+
+
+def _set_up(work: Run, bench: Bench) -> tuple[Trainer, Any, Any]:
+    config = _config(work, bench)
+    train, _, test = _load(config)
+    init_seed(SEED, config["reproducibility"])
+    return Trainer(config, get_model(work.model)(config, train._dataset).to(config["device"])), train, test

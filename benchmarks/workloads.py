@@ -1,0 +1,114 @@
+"""The sizes and settings of every workload. All sides read them from here."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+SEED = 2020
+BATCH = 2048
+
+# Criteo's Kaggle data
+KAGGLE_TABLE_SIZES = (
+    1460, 583, 10131227, 2202608, 305, 24, 12517, 633, 3, 93145, 5683, 8351593, 3194,
+    27, 14992, 5461306, 10, 5652, 2173, 4, 7046547, 18, 15, 286181, 105, 142572,
+)  # fmt: skip
+CLICK_FLOATS = [f"I{i}" for i in range(1, 14)]
+CLICK_TOKENS = [f"C{i}" for i in range(1, 27)]
+CLICK_ROWS = 500_000
+
+# Sides that are timed step by step take their median over these, after the warm-up steps.
+WARM_UP_STEPS = 5
+TIMED_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Run:
+    """A model on a data set, in the keys that recframe and RecBole share."""
+
+    model: str
+    dataset: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    metric: str = "ndcg@10"
+    peer_steps: int | None = None  # a slow peer's epoch is extrapolated from so many steps, after one to warm up
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Sum-pooled tables of one shape under row-wise Adagrad."""
+
+    count: int
+    rows: int
+    dim: int
+    ids_per_bag: int
+    learning_rate: float = 0.01
+    eps: float = 1e-8
+
+
+_ADAM = {"learner": "adam", "learning_rate": 0.001, "train_batch_size": BATCH}
+
+BPR_ML100K = Run("BPR", "ml-100k")
+BPR_ML1M = Run("BPR", "ml-1m", {**_ADAM, "embedding_size": 64})
+BPR_GOWALLA = Run(
+    "BPR",
+    "gowalla",
+    {**BPR_ML1M.settings, "benchmark_filename": ["train", "valid", "test"], "topk": [20], "valid_metric": "NDCG@20"},
+    metric="ndcg@20",
+)
+GOWALLA_USERS, GOWALLA_ITEMS = 29_858, 40_981
+
+# implicit runs on its defaults. Ours has as many factors, and the rate and batch size that did best on validation.
+BPR_TO_QUALITY = Run("BPR", "ml-1m", {"embedding_size": 100, "learning_rate": 0.005, "train_batch_size": 8192})
+
+LIGHTGCN_GOWALLA = replace(
+    BPR_GOWALLA, model="LightGCN", settings={**BPR_GOWALLA.settings, "n_layers": 2, "reg_weight": 1e-5}, peer_steps=5
+)
+
+SASREC_BEAUTY = Run(
+    "SASRec",
+    "beauty",
+    {
+        **_ADAM,
+        "load_col": {"inter": ["user_id", "item_id", "timestamp"]},
+        "MAX_ITEM_LIST_LENGTH": 50,
+        "n_layers": 2,
+        "n_heads": 2,
+        "hidden_size": 64,
+        "inner_size": 256,
+        "hidden_dropout_prob": 0.5,
+        "attn_dropout_prob": 0.5,
+        "loss_type": "CE",
+        "train_neg_sample_args": None,
+    },
+    peer_steps=20,
+)
+
+_CLICKS = {
+    "load_col": {"inter": ["label", *CLICK_FLOATS, *CLICK_TOKENS]},
+    "numerical_features": CLICK_FLOATS,
+    "embedding_size": 16,
+}
+DEEPFM_CLICKS = Run(
+    "DeepFM",
+    "clicks",
+    {**_CLICKS, **_ADAM, "train_batch_size": 4096, "mlp_hidden_size": [128, 128, 128], "dropout_prob": 0.2},
+    metric="auc",
+)
+DLRM_KAGGLE = Run(
+    "DLRM",
+    "kaggle",
+    {
+        **_CLICKS,
+        "bottom_mlp": [512, 256, 64],
+        "top_mlp": [512, 256],
+        "interaction": "dot",
+        "learner": "sgd",
+        "learning_rate": 0.1,
+        "train_batch_size": BATCH,
+    },
+    metric="logloss",
+)
+
+TABLES = {
+    "dim16": Tables(count=26, rows=200_000, dim=16, ids_per_bag=1),
+    "dim64": Tables(count=26, rows=200_000, dim=64, ids_per_bag=1),
+    "dim128": Tables(count=8, rows=500_000, dim=128, ids_per_bag=20),
+}
