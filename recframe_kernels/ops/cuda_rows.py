@@ -1,7 +1,7 @@
 """Triton functions that the lookup and the update share: row access, catching up, and sums in a fixed order.
 
-A program works on a tile [HEIGHT, WIDTH]: one segment of entries a row (a bag's ids, or an id's gradients), all walked in
-step. So that no long segment holds its program up, an earlier launch sums each whole CHUNK of it, counted from the
+A program works on a tile [HEIGHT, WIDTH]: one segment of entries a row (a bag's ids, or an id's gradients), all walked
+in step. So that no long segment holds its program up, an earlier launch sums each whole CHUNK of it, counted from the
 segment's start, into `partials`. Chunks do not overlap, so the one that starts at entry e can have slot e // CHUNK.
 """
 
@@ -57,17 +57,6 @@ def catch_up(w, m, v, clock, now, then):
     ratio, eps = a / tl.where(moves, b, 1.0), tl.where(moves, tl.load(clock + EPS).to(tl.float32), 1.0)
     moved = a[:, None] * m / (tl.sqrt(v) * ratio[:, None] + eps[:, None])
     return tl.exp(log_kept.to(tl.float32))[:, None] * (w - tl.where(moves[:, None], moved, 0.0))
-
-
-@triton.jit
-def search(values, stride, size, targets):
-    """For each target, the last of `size` ascending values that is not above it, or else 0."""
-    found = tl.zeros(targets.shape, size.dtype)
-    while size > 1:
-        half = size // 2
-        found += tl.where(tl.load(values + (found + half) * stride) <= targets, half, 0)
-        size -= half
-    return found
 
 
 @triton.jit

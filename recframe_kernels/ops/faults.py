@@ -15,7 +15,7 @@ from recframe_kernels.ops.layout import Storage, bad_id
 BAD_ID, BAD_OFFSETS, BAD_COLUMN = range(3)
 
 # Neither is ever emptied, since kernels and graphs hold the addresses.
-_flags: dict[torch.device, np.ndarray] = {}  # one flag per kind of fault
+_flags: dict[torch.device, np.ndarray] = {}  # nonzero for each kind of fault met; BAD_COLUMN holds the width
 _bad_ids: dict[tuple[torch.device, str, int], np.ndarray] = {}  # by table name and rows: an id outside it, or 0
 
 
@@ -31,14 +31,10 @@ def raise_known(device: torch.device) -> None:
     if device not in _flags or not np.count_nonzero(_flags[device]):
         return
     _wait(device)
-    error: Exception = IndexError("An excluded column is outside the columns of the scores.")
-    for (owner, name, rows), record in _bad_ids.items():
-        if owner == device and record[0]:
-            error = bad_id(Storage(name, torch.empty(rows, 0)), int(record[0]))
-            record[0] = 0
-    if _flags[device][BAD_OFFSETS]:
-        error = ValueError("The offsets must never fall, and must stay within the ids or columns that they divide.")
-    _flags[device][:] = 0
+    records = {key[1:]: record for key, record in _bad_ids.items() if key[0] == device and record[0]}
+    error = _error(_flags[device], records)
+    for record in (_flags[device], *records.values()):
+        record[:] = 0
     raise error
 
 
@@ -56,6 +52,15 @@ def bad_id_address(device: torch.device, name: str, rows: int) -> int:
     record = _record(1, device)
     _bad_ids[device, name, rows] = record.numpy()
     return record.data_ptr()
+
+
+def _error(raised: np.ndarray, records: dict[tuple[str, int], np.ndarray]) -> Exception:
+    if raised[BAD_OFFSETS]:
+        return ValueError("The offsets must never fall, and must stay within the ids or columns that they divide.")
+    if raised[BAD_COLUMN]:
+        return IndexError(f"An excluded column is outside the {raised[BAD_COLUMN]} columns of the scores.")
+    (name, rows), record = next(iter(records.items()))
+    return bad_id(Storage(name, torch.empty(rows, 0)), int(record[0]))
 
 
 def _record(size: int, device: torch.device) -> Tensor:

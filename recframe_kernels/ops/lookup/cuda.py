@@ -25,7 +25,6 @@ from recframe_kernels.ops.cuda_rows import (
     load_rows,
     pointer,
     report,
-    search,
     store_rows,
     sum_chunks,
     sum_segments,
@@ -74,7 +73,9 @@ def _launch(
     if slots and bags.offsets is not None and count >= len(bags.offsets):  # with an id a bag, it would not pay
         # Zeros, since bad offsets can leave a slot unfilled.
         partials = torch.zeros(max(layers) + 1, slots, dim, dtype=torch.float32, device=device)
-        _pool_chunks[grid(slots, slots)](*arguments, partials, ELEMENT_OF[dtype], **tile)
+        ends = torch.arange(CHUNK.value, count + 1, CHUNK.value, device=device)
+        owners = torch.searchsorted(bags.offsets, ends)  # 1 + the bag of each slot's last entry
+        _pool_chunks[grid(slots, slots)](*arguments, partials, owners, ELEMENT_OF[dtype], **tile)
     _pool[grid(max(sizes), sum(sizes))](*arguments, partials, out, ELEMENT_OF[dtype], **tile)
 
 
@@ -88,6 +89,7 @@ def _pool_chunks(
     clock,
     flags,
     partials,
+    owners,
     ELEMENT: tl.constexpr,
     DIM: tl.constexpr,
     VECTOR: tl.constexpr,
@@ -95,14 +97,16 @@ def _pool_chunks(
     WIDTH: tl.constexpr,
 ):
     job, columns = jobs + tl.program_id(1) * _JOB, tl.arange(0, WIDTH)
-    source, bags = _source(job, ids, weights, clock, ELEMENT), tl.load(job + _BAGS)
-    offsets += tl.load(job + _FIRST_BAG)
+    source = ids, weights, clock, _open_table(job, ELEMENT)
+    first_bag = tl.load(job + _FIRST_BAG)
+    end_bag = first_bag + tl.load(job + _BAGS)
     partials += tl.load(job + _LAYER) * (count // CHUNK) * DIM
-    low = tl.minimum(tl.maximum(tl.load(offsets), 0), count) // CHUNK
-    high = tl.minimum(tl.load(offsets + bags), count) // CHUNK
+    low = tl.minimum(tl.maximum(tl.load(offsets + first_bag), 0), count) // CHUNK
+    high = tl.minimum(tl.load(offsets + end_bag), count) // CHUNK
     for first in range(low + tl.program_id(0) * HEIGHT, high, tl.num_programs(0) * HEIGHT):
         slot = tl.arange(0, HEIGHT).to(tl.int64) + first
-        start, length, _ = bag_bounds(offsets, search(offsets, 1, bags, slot * CHUNK + (CHUNK - 1)), slot < high, count)
+        bag = tl.load(owners + slot, slot < high, 0) - 1
+        start, length, _ = bag_bounds(offsets, bag, (bag >= first_bag) & (bag < end_bag), count)
         _report_ids(job, flags, sum_chunks(_row, source, partials, slot, start, length, columns, DIM, VECTOR))
 
 
@@ -124,7 +128,7 @@ def _pool(
     WIDTH: tl.constexpr,
 ):
     job, columns = jobs + tl.program_id(1) * _JOB, tl.arange(0, WIDTH)
-    source = _source(job, ids, weights, clock, ELEMENT)
+    source = ids, weights, clock, _open_table(job, ELEMENT)
     first_bag, bags, mean = tl.load(job + _FIRST_BAG), tl.load(job + _BAGS), tl.load(job + _MEAN)
     out, stride = out + tl.load(job + _OUT_START), tl.load(job + _OUT_STRIDE)
     if partials is not None:
@@ -145,18 +149,19 @@ def _pool(
 
 
 @triton.jit
-def _source(job, ids, weights, clock, ELEMENT: tl.constexpr):
+def _open_table(job, ELEMENT: tl.constexpr):
     state = pointer(job + MOMENTUM, tl.float32), pointer(job + SQUARE, tl.float32), pointer(job + LAST_STEP, tl.int32)
-    return ids, weights, pointer(job + WEIGHT, ELEMENT), tl.load(job + ROWS), state, clock
+    return pointer(job + WEIGHT, ELEMENT), tl.load(job + ROWS), state
 
 
 @triton.jit
 def _row(source, entry, live, columns, DIM: tl.constexpr, VECTOR: tl.constexpr):
-    ids, weights, table, rows, state, clock = source
+    ids, weights, clock, table = source
+    weight, rows, state = table
     row = tl.load(ids + entry, live, 0)
     inside = row.to(tl.uint64) < rows.to(tl.uint64)
     live &= inside
-    values = load_rows(table + row * DIM, live, columns, DIM, VECTOR)
+    values = load_rows(weight + row * DIM, live, columns, DIM, VECTOR)
     if clock is not None:
         momentum, square, last_step = state
         now = tl.load(clock + NOW).to(tl.int32)

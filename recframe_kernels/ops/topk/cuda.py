@@ -1,4 +1,4 @@
-"""The k best columns lie within the k best groups of 32 columns, so one pass over the scores leaves little to select from.
+"""The k best columns lie in the k best groups of 32, so one pass over the scores leaves little to select from.
 
 A key is a score's rank order above the inverted index. No two are equal, so `torch.topk` has no tie to break.
 """
@@ -57,7 +57,7 @@ def _exclude(columns, offsets, count, excluded, width, flags):
             1 << (column & (_GROUP - 1)).to(tl.int32),
         )
         tl.atomic_or(word, bit, inside & (at < length), sem="relaxed")
-        report(flags + BAD_COLUMN, 1, ~inside)
+        report(flags + BAD_COLUMN, width, ~inside)
 
 
 @triton.jit(do_not_specialize=["width", "count"])

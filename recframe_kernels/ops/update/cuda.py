@@ -40,7 +40,8 @@ def update(rule: Rule, gradients: Sequence[Gradient], scale: Tensor | None) -> N
 
 
 def sum_duplicates(gradients: Sequence[Gradient]) -> list[tuple[Tensor, Tensor]]:
-    device, found = gradients[0].table.weight.device, {}
+    device = gradients[0].table.weight.device
+    found: dict[int, tuple[Tensor, Tensor]] = {}
     faults.raise_known(device)
     with torch.cuda.device_of(gradients[0].table.weight):
         for group in _groups(gradients):

@@ -3,6 +3,8 @@
 Each serves the tables from `first_table` to `end_table`, and passes over the segments of the others.
 """
 
+# ruff: noqa: SIM109  # Triton has no `in`
+
 import triton
 import triton.language as tl
 
@@ -115,7 +117,7 @@ def update_rows(
     WIDTH: tl.constexpr,
 ):
     ROWWISE: tl.constexpr = RULE == _ROWWISE_ADAGRAD or RULE == _PARTIAL_ROWWISE_ADAM
-    HAS_MOMENTUM: tl.constexpr = (RULE == _ADAM or RULE == _SPARSE_ADAM) or RULE == _PARTIAL_ROWWISE_ADAM
+    HAS_MOMENTUM: tl.constexpr = RULE == _ADAM or RULE == _SPARSE_ADAM or RULE == _PARTIAL_ROWWISE_ADAM
     HAS_HISTORY: tl.constexpr = RULE == _ADAM or RULE == _RMSPROP
     columns, total = tl.arange(0, WIDTH), tl.load(count).to(tl.int64)
     now, l2, eps = tl.load(clock + NOW).to(tl.int32), _setting(clock + _L2), _setting(clock + EPS)

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from recframe_kernels.ops.cuda_launch import cdiv, descriptor, layers_of
-from recframe_kernels.ops.cuda_rows import bag_bounds, search
+from recframe_kernels.ops.cuda_rows import bag_bounds
 from recframe_kernels.ops.layout import Contribution, Gradient
 
 # A read is a Feature, then the index of its table and that table's rows.
@@ -29,11 +29,11 @@ class Entries(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """Segment s, for s below `count`, holds entries `starts[s]:starts[s + 1]`."""
+    """Segment s, for s below `total`, holds entries `starts[s]:starts[s + 1]`."""
 
     keys: Tensor
     starts: Tensor  # int32
-    count: Tensor  # [1], on the device, so that the host need not wait for it
+    total: Tensor  # one integer, on the device, so that the host need not wait for it
 
 
 def sort_entries(gradients: Sequence[Gradient], rows: Sequence[int]) -> tuple[Entries, Segments]:
@@ -105,10 +105,10 @@ def _list_entries(
     if offsets is None:
         bag = position
     else:
-        bag = search(offsets, 1, held, position)
+        bag = _search(offsets, 1, held, position)
         start, length, _ = bag_bounds(offsets, bag, present, count)
         valid &= (start <= position) & (position < start + length)
-    read = reads + search(reads + _FIRST_BAG, _READ, read_count, bag) * _READ
+    read = reads + _search(reads + _FIRST_BAG, _READ, read_count, bag) * _READ
     within = bag - tl.load(read + _FIRST_BAG)
     valid &= (within >= 0) & (within < tl.load(read + _BAGS)) & (row < tl.load(read + _ROWS))
     tl.store(keys + at + position, (tl.load(read + _TABLE) << id_bits) | row, valid)
@@ -119,6 +119,17 @@ def _list_entries(
         if offsets is not None:
             factor = tl.div_rn(factor, tl.where(valid & (tl.load(read + _MEAN) != 0), length, 1).to(tl.float32))
         tl.store(factors + at + position, factor, present)
+
+
+@triton.jit
+def _search(values, stride, size, targets):
+    """For each target, the last of `size` ascending values that is not above it, or else 0."""
+    found = tl.zeros(targets.shape, size.dtype)
+    while size > 1:
+        half = size // 2
+        found += tl.where(tl.load(values + (found + half) * stride) <= targets, half, 0)
+        size -= half
+    return found
 
 
 @triton.jit(do_not_specialize=["size"])
