@@ -2,6 +2,7 @@
 
 from recframe_kernels.jagged import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 from recframe_kernels.ops.backend import backend_for, use_backend
+from recframe_kernels.ops.faults import check_faults
 from recframe_kernels.ops.topk import masked_topk
 from recframe_kernels.optim.optimizer import TableOptimizer
 from recframe_kernels.tables.collections import (
@@ -26,6 +27,7 @@ __all__ = [
     "TableOptimizer",
     "Uniform",
     "backend_for",
+    "check_faults",
     "masked_topk",
     "use_backend",
 ]
