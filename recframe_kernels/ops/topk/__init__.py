@@ -15,7 +15,7 @@ def masked_topk(scores: Tensor, k: int, exclude: tuple[Tensor, Tensor] | None = 
     if scores.dim() != 2 or k < 1:
         raise ValueError(f"masked_topk needs scores [rows, n] and k >= 1, not {tuple(scores.shape)} and {k}.")
     if exclude is None:
-        exclude = torch.zeros(0), torch.zeros(len(scores) + 1)
+        exclude = scores.new_zeros(0), scores.new_zeros(len(scores) + 1)
     columns, offsets = (part.to(scores.device, torch.int64).contiguous() for part in exclude)
     if len(offsets) != len(scores) + 1:
         raise ValueError(f"{len(scores)} rows need {len(scores) + 1} offsets, with the final end; got {len(offsets)}.")
