@@ -27,7 +27,7 @@ class Config:
     """Validated, frozen settings, read as `config["key"]` (None for an unknown key) or as `config.key`.
 
     Highest priority first: `model` and `dataset`, `command_line` (words such as `--key=value`), `config_dict`,
-    `config_file_list` (later files win), the property files.
+    `config_file_list` (later files win), `stored` (a checkpoint's settings), the property files.
     """
 
     model_class: type[Any]
@@ -44,11 +44,13 @@ class Config:
         config_dict: Mapping[str, Any] | None = None,
         *,
         command_line: Iterable[str] | None = None,
+        stored: Mapping[str, Any] | None = None,
     ) -> None:
         files = [config_file_list] if isinstance(config_file_list, str | os.PathLike) else config_file_list or []
         arguments = {key: value for key, value in (("model", model), ("dataset", dataset)) if value is not None}
         self._build(
             [
+                *read_dict(stored or {}, "the checkpoint"),
                 *(assignment for file in files for assignment in read_file(file)),
                 *read_dict(config_dict or {}, "config_dict"),
                 *read_command_line(command_line or []),

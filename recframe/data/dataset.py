@@ -12,7 +12,7 @@ from torch import Tensor
 
 from recframe.config.errors import DataError
 from recframe.data.arrays import distinct_by_row, stable_order
-from recframe.data.catalog import Catalog, widen
+from recframe.data.catalog import Catalog
 from recframe.data.fields import Fields
 from recframe.data.histories import Histories
 from recframe.data.interaction import Interaction
@@ -69,11 +69,7 @@ class Dataset(Fields):
         rows = selected.reshape(-1)
         batch = self.catalog.to_interaction(self.columns, rows)
         if self.histories is not None:
-            width = self.max_item_list_len
-            batch[self.item_list_length_field] = self.histories.lengths(rows, width)
-            for field in self.catalog.meta["history_fields"]:
-                window = self.histories.window(field, rows, width, self.field2seqlen[field])
-                batch[field + self.catalog.spec.LIST_SUFFIX] = widen(window)
+            self.add_histories(batch, self.histories, rows)
         return self.join(batch) if selected.dim() else self.join(batch)[0]
 
     def field2feats(self, field: str) -> list[Interaction]:
@@ -81,8 +77,16 @@ class Dataset(Fields):
         feats = [self.catalog.feat(name) for name, table in self.tables.items() if field in table]
         return [feat for feat in [self.inter_feat if field in self.columns else None, *feats] if feat is not None]
 
-    def _column(self, field: str) -> Tensor:
-        column = (self._counted or self.columns).get(field)
+    def column(self, field: str) -> Tensor:
+        """A token or float column, as it is stored."""
+        return self._plain(self.columns, field)
+
+    def counted(self, field: str) -> Tensor:
+        """The same over the rows that counts and matrices cover, which include the first events of histories."""
+        return self._plain(self._counted or self.columns, field)
+
+    def _plain(self, columns: Columns, field: str) -> Tensor:
+        column = columns.get(field)
         if not isinstance(column, Tensor):
             missing = "user and item columns" if field is None else f"token or float column {field}"
             raise DataError(f"The interactions of {self.dataset_name} have no {missing}")
@@ -90,22 +94,22 @@ class Dataset(Fields):
 
     def _values(self, value_field: str | None) -> Tensor:
         if value_field is None:
-            return torch.ones(len(self._column(self.iid_field)))
-        return self._column(value_field).float()
+            return torch.ones(len(self.counted(self.iid_field)))
+        return self.counted(value_field).float()
 
     def items_by_user(self) -> Ragged:
         """Row u holds the distinct items of user u, ascending."""
         if self._items_by_user is None:
-            users, items = self._column(self.uid_field).numpy(), self._column(self.iid_field).numpy()
+            users, items = self.counted(self.uid_field).numpy(), self.counted(self.iid_field).numpy()
             self._items_by_user = Ragged(*map(torch.from_numpy, distinct_by_row(users, items, self.user_num)))
         return self._items_by_user
 
     def item_counts(self) -> Tensor:
         """Interactions of each item, int64 [item_num]."""
-        return torch.bincount(self._column(self.iid_field), minlength=self.item_num)
+        return torch.bincount(self.counted(self.iid_field), minlength=self.item_num)
 
     def counter(self, field: str) -> Counter[Any]:
-        values, counts = np.unique(self._column(field).numpy(), return_counts=True)
+        values, counts = np.unique(self.counted(field).numpy(), return_counts=True)
         return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
     @property
@@ -117,7 +121,7 @@ class Dataset(Fields):
         return self.counter(self.iid_field)
 
     def _mean_count(self, field: str) -> float:
-        ids = self._column(field)
+        ids = self.counted(field)
         return len(ids) / max(int(torch.bincount(ids).count_nonzero()), 1)
 
     @property
@@ -134,7 +138,7 @@ class Dataset(Fields):
 
     def inter_matrix(self, form: str = "coo", value_field: str | None = None) -> Any:
         """A SciPy matrix [user_num, item_num] of ones, or of a field. Repeated pairs add up."""
-        users, items = self._column(self.uid_field), self._column(self.iid_field)
+        users, items = self.counted(self.uid_field), self.counted(self.iid_field)
         return sparse_matrix(users, items, self._values(value_field), (self.user_num, self.item_num), form)
 
     def history_item_matrix(
@@ -152,14 +156,14 @@ class Dataset(Fields):
     def _history_matrix(
         self, row_field: str, id_field: str, value_field: str | None, limit: int | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        rows = self._column(row_field)
+        rows = self.counted(row_field)
         counts = torch.bincount(rows, minlength=self.num(row_field))
         lengths = counts if limit is None else counts.clamp(max=limit)
         order = torch.from_numpy(stable_order(rows.numpy()))
         last = Ragged.from_spans(order, counts.cumsum(0) - lengths, lengths)
         ids, values = (
             Ragged(column[last.values], last.offsets).padded()
-            for column in (self._column(id_field), self._values(value_field))
+            for column in (self.counted(id_field), self._values(value_field))
         )
         return ids.long(), values, lengths
 

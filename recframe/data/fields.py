@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recframe.config.enums import FeatureSource, FeatureType
+from recframe.config.enums import FeatureSource, FeatureType, ModelType
 from recframe.config.errors import DataError, did_you_mean
-from recframe.data.catalog import Catalog
+from recframe.data.catalog import Catalog, widen
+from recframe.data.histories import Histories
 from recframe.data.interaction import Interaction
 from recframe.data.vocabulary import LazyMapping, Vocabulary
 
@@ -62,6 +63,12 @@ class Fields:
         if spec.numerical_features is None:
             return [name for name in names if name not in (spec.TIME_FIELD, spec.RATING_FIELD)]
         return [name for name in names if name in spec.numerical_features]
+
+    def context_fields(self, family: ModelType) -> list[str]:
+        """The features that a model of this family reads from a row itself, and not from its user or item."""
+        features = (field for ftype in FeatureType for field in self.feature_fields(ftype))
+        of_rows = [field for field in features if self.field2source[field] is FeatureSource.INTERACTION]
+        return of_rows if family is ModelType.CONTEXT else []
 
     @property
     def token_like_fields(self) -> list[str]:
@@ -154,6 +161,13 @@ class Fields:
                 ids = interaction[field]
                 interaction.update(self.catalog.to_interaction(self.tables[table], ids.cpu()).to(ids.device))
         return interaction
+
+    def add_histories(self, batch: Interaction, histories: Histories, rows: Tensor) -> None:
+        """Add the window before each of these rows, and its length, in place."""
+        batch[self.item_list_length_field] = histories.lengths(rows, self.max_item_list_len)
+        for field in self.catalog.meta["history_fields"]:
+            window = histories.window(field, rows, self.max_item_list_len, self.field2seqlen[field])
+            batch[field + self.catalog.spec.LIST_SUFFIX] = widen(window)
 
     def get_preload_weight(self, field: str) -> np.ndarray:
         """The vectors that `preload_weight` pairs with an id field; row i is id i's, or zeros."""

@@ -35,6 +35,15 @@ class Histories:
             return column.padded(index, list_width).masked_fill_(beyond.unsqueeze(2), 0)
         return column.take(index).masked_fill_(beyond, 0)
 
+    def latest(self, user_field: str, user_num: int) -> Histories:
+        """The same events with a row per user id, whose history runs to that user's last event."""
+        users = self.events[user_field]
+        assert isinstance(users, Tensor)
+        after = torch.arange(1, len(users) + 1)
+        ends = torch.zeros(user_num, dtype=torch.int64).scatter_reduce_(0, users.long(), after, "amax")
+        bounds = torch.cat([ends, self.starts]).unique()  # the pad user has no event, so 0 is among them
+        return Histories(self.events, bounds[(torch.searchsorted(bounds, ends) - 1).clamp(min=0)], ends)
+
     def to(self, device: torch.device | str) -> Histories:
         events = {field: column.to(device) for field, column in self.events.items()}
         return Histories(events, self.starts.to(device), self.targets.to(device))

@@ -75,7 +75,7 @@ class KnowledgeBasedDataset(Dataset):
         """The graph and the interactions, these in both directions. Users come first: entity e is node user_num + e."""
         if value_field not in (None, self.relation_field):
             raise DataError(f"ckg_graph holds ones or {self.relation_field}, not {value_field}")
-        users, items = self._column(self.uid_field), self._column(self.iid_field) + self.user_num
+        users, items = self.counted(self.uid_field), self.counted(self.iid_field) + self.user_num
         heads, tails = (
             self.kg_feat[field] + self.user_num for field in (self.head_entity_field, self.tail_entity_field)
         )

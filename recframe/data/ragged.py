@@ -53,6 +53,26 @@ class Ragged:
         starts = self.offsets[rows]
         return Ragged.from_spans(self.values, starts, self.offsets[rows + 1] - starts)
 
+    def keep(self, mask: Tensor) -> Ragged:
+        """The same rows, with only the values that `mask` ([len(values)]) marks."""
+        return Ragged(self.values[mask], offsets_of(mask)[self.offsets])
+
+    def holds(self, other: Ragged) -> Tensor:
+        """For each value of `other`, whether the same row here, which must be ascending, has it."""
+        ours, theirs = ((part.row_ids() << 32) + part.values for part in (self, other))
+        if not len(ours):
+            return torch.zeros_like(theirs, dtype=torch.bool)
+        return ours[torch.searchsorted(ours, theirs).clamp_(max=len(ours) - 1)] == theirs
+
+    @classmethod
+    def join_rows(cls, parts: list[Ragged]) -> Ragged:
+        """Row i is row i of each part, one after another."""
+        if len(parts) == 1:
+            return parts[0]
+        stacked = cls.from_lengths(torch.cat([p.values for p in parts]), torch.cat([p.lengths for p in parts]))
+        woven = stacked[torch.arange(len(stacked), device=stacked.values.device).view(len(parts), -1).T.flatten()]
+        return cls(woven.values, woven.offsets[:: len(parts)].contiguous())
+
     def padded(self, rows: Tensor | None = None, width: int | None = None) -> Tensor:
         """`rows` (any shape; default all) as [*rows.shape, width], cut or zero-padded on the right.
 

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 from torch.testing import assert_close
 
 from recframe_kernels import use_backend
@@ -59,7 +60,7 @@ def test_pairwise_dots(backend_name, batch, count, dim):
     assert_same_function(backend_name, pairwise_dots, oracle, (batch, count, dim))
 
 
-@pytest.mark.parametrize(("queries", "items", "scale"), [(1, 2, 1), (5, 37, 30), (150, 40_001, 1)])
+@pytest.mark.parametrize(("queries", "items", "scale"), [(1, 2, 1), (5, 37, 30), (450, 5001, 1)])
 def test_softmax_loss(backend_name, queries, items, scale):
     targets = torch.randint(items, (queries,), generator=torch.Generator().manual_seed(0))
     assert_same_function(
@@ -126,8 +127,8 @@ def test_dropout_is_independent_seeded_and_shares_its_mask_with_backward(backend
 def test_symmetric_product(backend_name):
     torch.manual_seed(1)
     half = torch.randn(30, 30) * (torch.rand(30, 30) < 0.1)
-    matrix = (half + half.T).to_sparse_csr()
-    bags = Bags(matrix.col_indices(), matrix.crow_indices(), matrix.values())
+    matrix = csr_array((half + half.T).numpy())
+    bags = Bags(torch.tensor(matrix.indices).long(), torch.tensor(matrix.indptr).long(), torch.tensor(matrix.data))
     assert_same_function(
         backend_name, lambda x: symmetric_product(bags, x), lambda x: (half + half.T).double() @ x, (30, 70)
     )

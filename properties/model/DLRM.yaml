@@ -1,0 +1,8 @@
+embedding_size: 16
+bottom_mlp: [512, 256, 64]
+top_mlp: [512, 256]
+interaction: dot
+cross_layer_num: 3
+low_rank: 64
+pooling_mode: sum
+dropout_prob: 0.0

@@ -1,0 +1,118 @@
+"""The command line. It imports torch only once there is work to do, so that help is instant."""
+
+import argparse
+import gc
+import json
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from recframe.config import Config
+from recframe.config.errors import RecframeError
+from recframe.config.reference import Key, describe_keys, keys_by_topic
+from recframe.config.zoo import get_model, model_names
+
+_EXAMPLES = """examples:
+  %(prog)s --model=DLRM
+  %(prog)s --model=BPR --dataset=ml-100k --data_path=data --learning_rate=0.005 --topk=[10,20]
+  %(prog)s --model=SASRec --config_files="a.yaml b.yaml" --eval_args.mode=uni100
+  %(prog)s --resume=saved/RUN --epochs=500
+  %(prog)s --model=DLRM --help"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The `recframe` command."""
+    parser = argparse.ArgumentParser(prog="recframe", description="Recommender research on fast embedding tables.")
+    parser.add_argument("command", choices=["run", "models"], help="train and test a model; list the models")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see recframe run --help")
+    chosen = parser.parse_args(argv)
+    if chosen.command == "run":
+        return run(chosen.arguments, prog="recframe run")
+    for model in map(get_model, model_names()):
+        paper = " ".join((sys.modules[model.__module__].__doc__ or "").split())
+        print(f"{model.__name__:<12}{model.__module__.split('.')[-2]:<12}{paper}")
+    return 0
+
+
+def run(argv: Sequence[str] | None = None, prog: str | None = None) -> int:
+    """Train and test one model. Returns the exit status."""
+    parser = _run_parser(prog)
+    options, settings = parser.parse_known_args(argv)
+    try:
+        if options.help:
+            _print_help(parser, options.model)
+            return 0
+        if options.result_file:
+            _check_writable(options.result_file)
+        # The imports leave a million objects that live on. Collecting among them costs a tenth of a short run.
+        gc.disable()
+        from recframe.quick_start import run_recframe
+
+        gc.freeze()
+        gc.enable()
+        # A name with a space in it is one file if it exists as such.
+        files = [name for text in options.config_files for name in ([text] if Path(text).is_file() else text.split())]
+        result = run_recframe(options.model, options.dataset, files, resume=options.resume, command_line=settings)
+        if options.result_file:
+            valid_json = json.loads(json.dumps(result), parse_constant=lambda _: None)  # JSON has no NaN
+            options.result_file.write_text(json.dumps(valid_json, indent=2) + "\n", "utf-8")
+    except (RecframeError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _run_parser(prog: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog,
+        usage="%(prog)s [--model=NAME] [--dataset=NAME] [--config_files=FILES] [--KEY=VALUE ...]",
+        description="Train a recommender, and test its best weights.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        add_help=False,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--help", "-h", action="store_true", help="show this; with --model, that model's keys too")
+    parser.add_argument("--model", "-m", metavar="NAME", help=f"one of {', '.join(model_names())}; default BPR")
+    parser.add_argument("--dataset", "-d", metavar="NAME", help="a folder under data_path; default the embedded demo")
+    parser.add_argument(
+        "--config_files",
+        action="append",
+        default=[],
+        metavar="FILES",
+        help="YAML files, parted by spaces; later ones win",
+    )
+    parser.add_argument("--resume", metavar="CHECKPOINT", help="go on from a run folder or a checkpoint")
+    parser.add_argument("--result_file", type=Path, metavar="FILE", help="write the result as JSON")
+    return parser
+
+
+def _check_writable(file: Path) -> None:
+    """Fail now, and not after the training. An earlier result stays until the new one is there."""
+    existed = file.exists()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.open("a").close()
+    if not existed:
+        file.unlink()
+
+
+def _print_help(parser: argparse.ArgumentParser, model: str | None) -> None:
+    topics: dict[str, Any] = keys_by_topic()
+    if model:
+        config = Config(model)
+        topics[config["model"]] = list(describe_keys(config.model_class.Settings, config.to_dict()))
+    parser.print_help()
+    for topic, keys in topics.items():
+        print(f"\n{topic} keys, with their defaults:", *_key_lines(keys), sep="\n")
+
+
+def _key_lines(keys: Iterable[Key]) -> Iterable[str]:
+    width = min(shutil.get_terminal_size().columns, 120)
+    for key in keys:
+        yield f"  --{key.name}{f'={key.default}' if key.default else ''}"
+        yield textwrap.fill(f"{key.description} [{key.type}]", width, initial_indent=" " * 6, subsequent_indent=" " * 6)

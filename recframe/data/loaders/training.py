@@ -1,0 +1,145 @@
+"""Training batches. Their rows and negatives depend on (seed, epoch) alone, so an epoch can be entered at any batch."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recframe.config import Config
+from recframe.config.enums import InputType
+from recframe.config.errors import DataError
+from recframe.data.create import WholeDataset
+from recframe.data.interaction import Interaction, cat_interactions
+from recframe.data.loaders.rows import Rows, liked_rows
+from recframe.data.ragged import Ragged
+from recframe.data.sampling import NegativeSampler, stream_seed
+
+logger = logging.getLogger(__name__)
+
+Recipe = Callable[[], Interaction]
+_SHUFFLE, _NEGATIVES = range(2)
+_DRAWS_AT_ONCE = 1 << 20
+
+
+class TrainDataLoader:
+    """Pairwise batches gain `neg_` columns. Pointwise ones list the positives and then the negatives, with labels."""
+
+    def __init__(self, config: Config, source: WholeDataset) -> None:
+        self.config, self.source = config, source
+        self.dataset = self._dataset = dataset = source.build()[0]
+        self.epoch = 0  # of the next plain iteration
+        self.model: Any = None  # scores the candidates of dynamic negatives
+        self._is_pairwise = config["MODEL_INPUT_TYPE"] is InputType.PAIRWISE
+        self._kept = liked_rows(dataset) if self._is_pairwise else torch.arange(len(dataset))
+        if unliked := len(dataset) - len(self._kept):
+            logger.info("%s training rows with label 0 are not used as positives.", f"{unliked:,}")
+        self._negatives = self._candidates = 0  # per positive; per negative
+        if sampling := config["train_neg_sample_args"]:
+            self._negatives = sampling["sample_num"]
+            self._candidates = sampling["candidate_num"] if sampling["dynamic"] else 1
+            self._prepare_sampling(sampling)
+        if not len(self._kept):
+            raise DataError("No training row is left: each has label 0, or a user who has interacted with every item.")
+        rows_per_positive = self._negatives if self._is_pairwise else 1 + self._negatives
+        self.step = max(1, config["train_batch_size"] // rows_per_positive)
+
+    def __len__(self) -> int:
+        return -(-len(self._kept) // self.step)
+
+    def __iter__(self) -> Iterator[Interaction]:
+        self.epoch += 1
+        return self.batches(self.epoch - 1)
+
+    def batches(self, epoch: int, start: int = 0) -> Iterator[Interaction]:
+        """The batches of an epoch, from number `start` on."""
+        recipes, threads = self._recipes(epoch, start), self.config["worker"]
+        # Dynamic negatives depend on the model as it is at each step, so they cannot be built ahead.
+        return _build_ahead(recipes, threads) if threads and self._candidates <= 1 else (build() for build in recipes)
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return Rows(self.dataset, self.config["device"])
+
+    def _prepare_sampling(self, sampling: dict[str, Any]) -> None:
+        dataset = self.dataset
+        self._sampler = NegativeSampler(dataset, sampling["distribution"], sampling["alpha"])
+        if self.config["repeatable"]:  # a row then avoids its own item only
+            field, self._excluded = (
+                dataset.iid_field,
+                Ragged(torch.arange(dataset.item_num).int(), torch.arange(dataset.item_num + 1)),
+            )
+        else:
+            field, self._excluded = dataset.uid_field, dataset.items_by_user()
+        self._owners = dataset.column(field)
+        has_choice = self._sampler.has_choice(self._excluded)
+        if not has_choice.all():
+            usable = has_choice[self._owners[self._kept]]
+            users = len(dataset.column(dataset.uid_field)[self._kept[~usable]].unique())
+            logger.warning("Skipping %d rows of %d users who have no item left to sample.", (~usable).sum(), users)
+            self._kept = self._kept[usable]
+
+    def _order(self, count: int, epoch: int) -> Tensor:
+        if not self.config["shuffle"]:
+            return torch.arange(count)
+        return torch.from_numpy(np.random.default_rng([self.config["seed"], _SHUFFLE, epoch]).permutation(count))
+
+    def _draw(self, rows: Tensor, epoch: int) -> Tensor:
+        """[len(rows), negatives x candidates]"""
+        if not self._negatives:
+            return rows.new_empty(len(rows), 0)
+        seed, owners = stream_seed(self.config["seed"], _NEGATIVES, epoch), self._owners.index_select(0, rows)
+        return self._sampler.draw(seed, rows, self._excluded, owners, self._negatives * self._candidates)
+
+    def _recipes(self, epoch: int, start: int) -> Iterator[Recipe]:
+        order = self._order(len(self._kept), epoch)[start * self.step :]
+        batches_at_once = max(1, _DRAWS_AT_ONCE // (self.step * max(1, self._negatives * self._candidates)))
+        for rows in order.split(batches_at_once * self.step) if len(order) else ():
+            if len(self._kept) < len(self.dataset):
+                rows = self._kept[rows]
+            parts = (part.to(self._rows.device).split(self.step) for part in (rows, self._draw(rows, epoch)))
+            yield from (partial(self._build, *pair) for pair in zip(*parts, strict=True))
+
+    def _build(self, rows: Tensor, drawn: Tensor) -> Interaction:
+        batch = self._rows.take(rows)
+        if not self._negatives:
+            return batch
+        repeated = batch.repeat(self._negatives) if self._negatives > 1 else Interaction(batch.interaction)
+        negatives = drawn.view(len(rows), self._negatives, -1).transpose(0, 1).flatten(0, 1)  # [repeated, candidates]
+        items = self._rows.items(self._hardest(repeated, negatives) if self._candidates > 1 else negatives[:, 0])
+        if self._is_pairwise:
+            items.add_prefix(self.config["NEG_PREFIX"])
+            repeated.update(items)
+            return repeated
+        label = self.dataset.label_field
+        if label not in batch:
+            batch[label] = torch.ones(len(rows), device=rows.device)
+        repeated.update(items)
+        repeated[label] = torch.zeros(len(negatives), device=rows.device)
+        return cat_interactions([batch, repeated])
+
+    @torch.no_grad()
+    def _hardest(self, batch: Interaction, candidates: Tensor) -> Tensor:
+        if self.model is None:
+            raise RuntimeError("Dynamic negatives need a model to score them: set `train_data.model`, as Trainer does.")
+        pairs = batch.repeat_interleave(candidates.shape[1])
+        pairs.update(self._rows.items(candidates.flatten()))
+        was_training = self.model.training
+        scores = self.model.eval().predict(pairs.to(self.config["device"])).view(candidates.shape)
+        self.model.train(was_training)
+        return candidates.gather(1, scores.argmax(1, keepdim=True).to(candidates.device))[:, 0]
+
+
+def _build_ahead(recipes: Iterable[Recipe], threads: int) -> Iterator[Interaction]:
+    with ThreadPoolExecutor(threads) as pool:
+        coming: deque[Future[Interaction]] = deque()
+        for recipe in recipes:
+            coming.append(pool.submit(recipe))
+            if len(coming) > 2 * threads:
+                yield coming.popleft().result()
+        yield from (future.result() for future in coming)

@@ -1,0 +1,179 @@
+"""Negative items. Each draw is a hash of (seed, key, attempt), so it depends on no batch, thread or earlier draw."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from recframe.data.dataset import Dataset
+from recframe.data.ragged import Ragged, offsets_of
+from recframe_kernels.ops.jit import inlined, launch, parallel_kernel, routine, share
+
+_ATTEMPTS = 32  # rejected draws per negative, after which the allowed items are listed instead
+
+
+def stream_seed(*parts: int) -> int:
+    """One seed for each tuple, such as (seed, purpose, epoch)."""
+    return int(np.random.SeedSequence(parts).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+class NegativeSampler:
+    """Draws items uniformly, or in proportion to their training count to the power `alpha`. Never the pad."""
+
+    def __init__(self, train: Dataset, distribution: str, alpha: float = 1.0) -> None:
+        self._weights = np.ones(train.item_num)
+        self._weights[0] = 0
+        self._cumulative = np.empty(0)  # empty for uniform draws, which need no search
+        if distribution == "popularity":
+            counts = train.item_counts().double().numpy()
+            self._weights = np.power(counts, alpha, out=np.zeros_like(counts), where=counts > 0)
+            self._cumulative = self._weights.cumsum()
+
+    def has_choice(self, excluded: Ragged) -> Tensor:
+        """For each list of distinct items, whether any other item can be drawn."""
+        drawable = torch.from_numpy(self._weights > 0)
+        if not len(excluded) or excluded.lengths.max() < drawable.sum():
+            return torch.ones(len(excluded), dtype=torch.bool)
+        blocked = offsets_of(drawable[excluded.values])[excluded.offsets].diff()
+        return blocked < drawable.sum()
+
+    def draw(self, seed: int, keys: Tensor, excluded: Ragged, owners: Tensor, count: int) -> Tensor:
+        """[len(keys), count], with replacement. Row i avoids `excluded[owners[i]]`, which is ascending."""
+        out = np.empty((len(keys), count), np.int64)
+        lists = excluded.values.int().numpy(), excluded.offsets.numpy(), owners.long().numpy()
+        launch(_draw, seed, keys.numpy(), self._weights, self._cumulative, *lists, out)
+        return torch.from_numpy(out)
+
+    def draw_distinct(self, seed: int, keys: Tensor, excluded: Ragged, counts: Tensor) -> Ragged:
+        """Row i has `counts[i]` distinct items outside `excluded[i]`, or all that there are."""
+        offsets = offsets_of(counts.clamp(max=len(self._weights)))
+        out, lists = np.zeros(int(offsets[-1]), np.int64), (excluded.values.int().numpy(), excluded.offsets.numpy())
+        launch(_draw_distinct, seed, keys.numpy(), self._weights, self._cumulative, *lists, offsets.numpy(), out)
+        items = torch.from_numpy(out)
+        return Ragged(items, offsets).keep(items > 0)
+
+
+@inlined
+def _mix(x: Any) -> Any:
+    """SplitMix64's step."""
+    x = np.uint64(x) + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return x ^ x >> np.uint64(31)
+
+
+@inlined
+def _unit(state: Any) -> float:
+    return np.int64(state >> np.uint64(11)) * 2.0**-53
+
+
+@inlined
+def _last_at_most(values: np.ndarray, start: int, count: int, value: Any) -> int:
+    """A binary search with no branch to mispredict. Gives `start` if no value is small enough."""
+    while count > 1:
+        half = count >> 1
+        start += half * (values[np.uint64(start + half)] <= value)
+        count -= half
+    return start
+
+
+@inlined
+def _item(state: Any, items: int, cumulative: np.ndarray) -> int:
+    if len(cumulative):
+        return 1 + _last_at_most(cumulative, 0, items - 1, _unit(state) * cumulative[-1])
+    return 1 + int(_unit(state) * (items - 1))
+
+
+@routine
+def _race(state: Any, weights: np.ndarray, taken: np.ndarray, out: np.ndarray) -> None:
+    """An exact weighted draw without replacement: the items that are not taken, by their exponential waiting times."""
+    times = np.empty(len(weights))
+    for item in range(len(weights)):
+        state = _mix(state)
+        times[item] = np.inf if taken[item] or not weights[item] else -np.log1p(-_unit(state)) / weights[item]
+    for k in range(len(out)):
+        first = 0
+        for item in range(len(times)):
+            first = item if times[item] < times[first] else first
+        out[k], times[first] = first, np.inf
+
+
+@parallel_kernel
+def _draw(
+    threads: int,
+    seed: int,
+    keys: np.ndarray,
+    weights: np.ndarray,
+    cumulative: np.ndarray,
+    excluded: np.ndarray,
+    offsets: np.ndarray,
+    owners: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for row in prange(len(keys)):
+        state, start, end = _mix(_mix(seed) ^ np.uint64(keys[row])), offsets[owners[row]], offsets[owners[row] + 1]
+        for k in range(out.shape[1]):
+            for _ in range(_ATTEMPTS):
+                state = _mix(state)
+                out[row, k] = item = _item(state, len(weights), cumulative)
+                if start == end or excluded[_last_at_most(excluded, start, end - start, item)] != item:
+                    break
+            else:
+                _race(state, weights, _marked(len(weights), excluded[start:end]), out[row, k : k + 1])
+
+
+@routine
+def _marked(items: int, listed: np.ndarray) -> np.ndarray:
+    marks = np.zeros(items, np.bool_)
+    for item in listed:
+        marks[item] = True
+    return marks
+
+
+@parallel_kernel
+def _draw_distinct(
+    threads: int,
+    seed: int,
+    keys: np.ndarray,
+    weights: np.ndarray,
+    cumulative: np.ndarray,
+    excluded: np.ndarray,
+    offsets: np.ndarray,
+    out_offsets: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for thread in prange(threads):
+        low, high = share(len(keys), np.int64(thread), threads)
+        taken = _marked(len(weights), excluded[:0])
+        for row in range(low, high):
+            state, listed = _mix(_mix(seed) ^ np.uint64(keys[row])), excluded[offsets[row] : offsets[row + 1]]
+            _fill_distinct(state, weights, cumulative, listed, taken, out[out_offsets[row] : out_offsets[row + 1]])
+
+
+@routine
+def _fill_distinct(
+    state: Any, weights: np.ndarray, cumulative: np.ndarray, excluded: np.ndarray, taken: np.ndarray, out: np.ndarray
+) -> None:
+    """`taken` is all False before and after. The end of `out` stays 0 if the items run out."""
+    for item in excluded:
+        taken[item] = True
+    drawn = 0
+    for _ in range(_ATTEMPTS * len(out)):
+        state = _mix(state)
+        item = _item(state, len(weights), cumulative)
+        if not taken[item]:
+            taken[item], out[drawn] = True, item
+            drawn += 1
+            if drawn == len(out):
+                break
+    if drawn < len(out):
+        left = 0
+        for item in range(len(weights)):
+            left += weights[item] > 0 and not taken[item]
+        _race(state, weights, taken, out[drawn : drawn + left])
+    for item in excluded:
+        taken[item] = False
+    for item in out:
+        taken[item] = False

@@ -1,0 +1,112 @@
+"""Reduces scores, as they come, to the structs from which metrics are computed once, on the whole."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recframe.data.dataset import Dataset
+from recframe.data.ragged import Ragged
+from recframe.evaluator.scoring import refuse_nan, rows_per_tile
+from recframe_kernels import masked_topk
+
+STRUCTS = {
+    "rec.topk": "[queries, k + 1]: whether each rank is a hit, and then the number of positives",
+    "rec.items": "[queries, k]: the recommended items, with 0 where the candidates ran out",
+    "rec.meanrank": "[queries, 3]: the sum of the positives' ranks, the number of candidates, the number of positives",
+    "rec.score": "the score of each candidate or labelled row; under full ranking [queries, items], -inf where masked",
+    "data.label": "the label of each candidate or labelled row",
+    "data.num_items": "the number of item ids, with the pad",
+    "data.num_users": "the number of user ids, with the pad",
+    "data.count_items": "a Counter of the items in the training rows",
+    "data.count_users": "a Counter of the users in the training rows",
+}
+_OF_DATASET = {
+    "data.num_items": "item_num",
+    "data.num_users": "user_num",
+    "data.count_items": "item_counter",
+    "data.count_users": "user_counter",
+}
+DataStruct = dict[str, Any]
+
+
+class Collector:
+    def __init__(self, needs: Collection[str], k: int) -> None:
+        self.needs, self.k = needs, k
+        self.needs_ranks = bool({"rec.topk", "rec.items", "rec.meanrank"} & set(needs))
+        self._parts: dict[str, list[Tensor]] = defaultdict(list)
+
+    def add_catalogue(self, tiles: Iterable[Tensor], positives: Ragged, masked: Ragged) -> None:
+        """Queries with scores for every item, in tiles of consecutive queries. The tiles are overwritten."""
+        self._add_lists(self._rank(tiles, positives, masked, keeps_scores="rec.score" in self.needs), positives)
+
+    def add_values(self, scores: Tensor, labels: Tensor) -> None:
+        refuse_nan(scores)
+        self._add("rec.score", scores)
+        self._add("data.label", labels)
+
+    def add_candidates(self, items: Ragged, scores: Tensor, is_positive: Tensor) -> None:
+        """Queries that rank their own lists of items. `scores` and `is_positive` are aligned with `items.values`."""
+        if not self.needs_ranks:
+            return
+        # Column c of a tile is a query's candidate c, and columns past its last are -inf.
+        positions = torch.arange(len(scores)) - items.offsets[items.row_ids()]
+        positives = Ragged(positions, items.offsets).keep(is_positive)
+        lists, lengths = Ragged(scores.clamp(min=torch.finfo(scores.dtype).min), items.offsets), items.lengths
+        tiles = (
+            (tile := lists.padded(rows)).masked_fill_(torch.arange(tile.shape[1]) >= lengths[rows, None], -torch.inf)
+            for rows in torch.arange(len(items)).split(rows_per_tile(int(lengths.max()), scores.device))
+        )
+        best = self._rank(tiles, positives, None, keeps_scores=False)
+        self._add_lists(best, positives, items.values[(items.offsets[:-1, None] + best).clamp_(min=0)].long())
+
+    def get_data_struct(self, train: Dataset) -> DataStruct:
+        structs: DataStruct = {name: torch.cat(parts) for name, parts in self._parts.items()}
+        return structs | {name: getattr(train, key) for name, key in _OF_DATASET.items() if name in self.needs}
+
+    def _add(self, name: str, part: Tensor) -> None:
+        if name in self.needs:
+            self._parts[name].append(part.cpu())
+
+    def _add_lists(self, best: Tensor, positives: Ragged, items: Tensor | None = None) -> None:
+        hits = positives.holds(Ragged(best.flatten(), torch.arange(len(best) + 1) * self.k)).view(best.shape)
+        self._add("rec.topk", torch.cat([hits, positives.lengths[:, None]], 1).int())
+        self._add("rec.items", (best if items is None else items).masked_fill(best < 0, 0))
+
+    def _rank(self, tiles: Iterable[Tensor], positives: Ragged, masked: Ragged | None, keeps_scores: bool) -> Tensor:
+        """The best k columns of each query, with -1 where they run out."""
+        bounds, owners, start, tops = positives.offsets.tolist(), positives.row_ids(), 0, []
+        for scores in tiles:
+            end, device = start + len(scores), scores.device
+            if not start:
+                owners, columns = owners.to(device), positives.values.to(device, torch.int64)
+                masked = masked and Ragged(masked.values.long(), masked.offsets).to(device)
+            span = slice(bounds[start], bounds[end])
+            targets = owners[span] - start, columns[span]
+            exclude = (masked.values, masked.offsets[start : end + 1]) if masked else None
+            if keeps_scores or "rec.meanrank" in self.needs:
+                if masked:
+                    hidden = masked[torch.arange(start, end, device=device)]
+                    scores[hidden.row_ids(), hidden.values] = -torch.inf
+                self._add("rec.meanrank", _mean_ranks(scores, *targets))
+                if keeps_scores:
+                    self._add("rec.score", scores.clone())
+            # One step down to the next float puts a target behind the items that it ties with.
+            scores[targets] = scores[targets].nextafter(scores.new_full((), -torch.inf))
+            tops.append(masked_topk(scores, self.k, exclude))
+            start = end
+        values, best = (torch.cat(parts).cpu() for parts in zip(*tops, strict=True))
+        refuse_nan(values)
+        return best
+
+
+def _mean_ranks(scores: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    positives = torch.bincount(rows, minlength=len(scores))
+    targets = Ragged.from_lengths(scores[rows, columns], positives).padded()
+    ascending, candidates = scores.sort(1).values, (scores > -torch.inf).sum(1)
+    below, up_to = (torch.searchsorted(ascending, targets, side=side) for side in ("left", "right"))
+    ranks = (scores.shape[1] - (below + up_to - 1).double() / 2).clamp(max=candidates[:, None])  # ties share the mean
+    is_target = torch.arange(targets.shape[1], device=scores.device) < positives[:, None]
+    return torch.stack([(ranks * is_target).sum(1), candidates, positives], 1)

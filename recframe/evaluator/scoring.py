@@ -1,0 +1,95 @@
+"""Scores from any model, by the cheapest way that it offers, in pieces of bounded size."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from recframe.config.errors import RecframeError
+from recframe.data.interaction import Interaction
+from recframe.data.loaders.rows import Rows
+from recframe.data.ragged import Ragged
+from recframe.model.base import AbstractRecommender, InnerProduct
+
+_SCORES_PER_TILE = {"cpu": 1 << 22, "cuda": 1 << 27}  # on the CPU a tile should stay in the cache
+_MOST_PAIRS = 1 << 16
+
+
+def rows_per_tile(width: int, device: torch.device) -> int:
+    return max(1, _SCORES_PER_TILE.get(device.type, 1 << 24) // width)
+
+
+def refuse_nan(scores: Tensor) -> None:
+    if scores.isnan().any():
+        raise RecframeError("The model gives NaN scores, so no metric has a meaning. Its training may have diverged.")
+
+
+class Scorer:
+    """Use it inside `model.scoring()`."""
+
+    def __init__(
+        self, model: AbstractRecommender, rows: Rows, item_num: int, batch_size: int, device: torch.device
+    ) -> None:
+        self._model, self._rows, self._item_num, self._device = model, rows, item_num, device
+        self._pairs_at_once = min(batch_size, _MOST_PAIRS)
+        has_full_sort = type(model).full_sort_predict is not AbstractRecommender.full_sort_predict
+        self._full_sort = model.full_sort_predict if has_full_sort else None
+
+    def rows(self, interaction: Interaction) -> Tensor:
+        """One score per row, on the CPU."""
+        starts = range(0, len(interaction), self._pairs_at_once)
+        parts = (interaction[start : start + self._pairs_at_once] for start in starts)
+        return torch.cat([self._predict(part) for part in parts]).cpu()
+
+    def candidates(self, queries: Interaction, items: Ragged) -> Tensor:
+        """The score of each query's items, aligned with `items.values`, on the CPU."""
+        pairs = (
+            part.to(self._device, torch.int64).split(self._pairs_at_once) for part in (items.row_ids(), items.values)
+        )
+        queries, model = queries.to(self._device), self._model
+        if self._inherits("predict"):
+            assert isinstance(model, InnerProduct)
+            vectors = model.query_vectors(queries)
+            parts = [
+                model.score_items(vectors.index_select(0, owners), ids) for owners, ids in zip(*pairs, strict=True)
+            ]
+        else:
+            parts = [self._predict(self._pair(queries[owners], ids)) for owners, ids in zip(*pairs, strict=True)]
+        return torch.cat(parts).float().cpu()
+
+    def catalogue(self, queries: Interaction) -> Iterator[Tensor]:
+        """Tiles [some queries, items] that the caller may overwrite. The pad scores -inf."""
+        queries, model, size = queries.to(self._device), self._model, rows_per_tile(self._item_num, self._device)
+        if self._inherits("full_sort_predict"):
+            assert isinstance(model, InnerProduct)
+            tiles = (model.score_all_items(vectors) for vectors in model.query_vectors(queries).split(size))
+        else:
+            tiles = (self._all_items(queries[start : start + size]) for start in range(0, len(queries), size))
+        for tile in tiles:
+            tile[:, 0] = -torch.inf
+            yield tile
+
+    def _inherits(self, method: str) -> bool:
+        return getattr(type(self._model), method) is getattr(InnerProduct, method)
+
+    def _all_items(self, queries: Interaction) -> Tensor:
+        shape = len(queries), self._item_num
+        if self._full_sort:  # copied, since it may be a view of the model's own weights
+            scores = self._checked(self._full_sort(queries), "full_sort_predict", shape[0] * shape[1])
+            return scores.new_empty(shape, dtype=torch.float32).copy_(scores.reshape(shape))
+        every_item = Ragged(torch.arange(shape[1]).repeat(shape[0]), torch.arange(shape[0] + 1) * shape[1])
+        return self.candidates(queries, every_item).view(shape)
+
+    def _pair(self, queries: Interaction, items: Tensor) -> Interaction:
+        queries.update(self._rows.items(items))
+        return queries
+
+    def _predict(self, interaction: Interaction) -> Tensor:
+        scores = self._model.predict(interaction.to(self._device))
+        return self._checked(scores, "predict", len(interaction)).reshape(-1).float()
+
+    def _checked(self, scores: Tensor, method: str, count: int) -> Tensor:
+        if scores.numel() != count:
+            name = type(self._model).__name__
+            raise RecframeError(f"{name}.{method} gave scores of shape {tuple(scores.shape)} where {count} were due.")
+        return scores

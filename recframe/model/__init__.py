@@ -1,0 +1,1 @@
+"""Base classes, layers and losses, and one short file per model."""

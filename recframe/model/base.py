@@ -1,0 +1,147 @@
+"""What every model is, and what a model gains by saying that it scores by inner product."""
+
+import logging
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from recframe.config import Config
+from recframe.config.enums import ModelType
+from recframe.data.dataset import Dataset
+from recframe.data.interaction import Interaction
+from recframe.data.sampling import stream_seed
+from recframe_kernels import DenseTable
+from recframe_kernels.ops.linear import linear
+from recframe_kernels.tables.init import Init, xavier_normal
+
+Model = TypeVar("Model", bound="AbstractRecommender")
+Result = TypeVar("Result")
+Distribution = Init | Callable[[int, int], Init]  # given outright, or as a function of (rows, dim)
+
+
+class AbstractRecommender(nn.Module):
+    """A model gives `calculate_loss` and `predict`, and may give `full_sort_predict`."""
+
+    type: ClassVar[ModelType]
+    # A step can be replayed as a CUDA graph: its shapes follow from the batch's, it never waits for the device, it
+    # changes no Python state, and it reads all its tables.
+    replay_safe: ClassVar[bool] = False
+    other_parameter_name: list[str] = []  # attributes that checkpoints hold beside the state_dict
+
+    def __init__(self, config: Config | None = None, dataset: Dataset | None = None) -> None:
+        super().__init__()
+        self.logger = logging.getLogger(__name__)
+        self._config = config
+        self._dataset = dataset
+        self._scoring_cache: dict[Any, Any] | None = None
+        if config is not None:
+            self.device = config["device"]
+
+    def calculate_loss(self, interaction: Interaction) -> Tensor | tuple[Tensor, ...]:
+        """The loss of a batch. The parts of a tuple are summed."""
+        raise NotImplementedError(f"{type(self).__name__} has no calculate_loss.")
+
+    def predict(self, interaction: Interaction) -> Tensor:
+        """One score per row."""
+        raise NotImplementedError(f"{type(self).__name__} has no predict.")
+
+    def full_sort_predict(self, interaction: Interaction) -> Tensor:
+        """The scores of all items, [rows, items]. Without it, ranking calls `predict` on every pair."""
+        raise NotImplementedError(f"{type(self).__name__} has no full_sort_predict.")
+
+    def make_table(
+        self,
+        field: str,
+        dim: int,
+        init: Distribution = xavier_normal,
+        *,
+        rows: int | None = None,
+        role: str = "",
+    ) -> DenseTable:
+        """A table for a token field, stored as `embedding_tables` says and trained at the cost of the rows read.
+
+        The rows drawn depend on the seed, the field and the role, so several tables of one field need a `role` each.
+        """
+        if self._config is None or self._dataset is None:
+            raise RuntimeError("make_table needs the base class to be given the config and the data set.")
+        name, rows = f"{field}:{role}" if role else field, rows or self._dataset.num(field)
+        if any(isinstance(table, DenseTable) and table.name == name for table in self.modules()):
+            raise ValueError(f"{type(self).__name__} already has a table {name!r}; give this one a role.")
+        return DenseTable(
+            name,
+            rows,
+            dim,
+            init=init(rows, dim) if callable(init) else init,
+            seed=stream_seed(self._config["seed"], zlib.crc32(name.encode())),
+            dtype=getattr(torch, self._config.table_settings(field)["dtype"]),
+            device=self._config["device"],
+        )
+
+    @contextmanager
+    def scoring(self) -> Iterator[None]:
+        """Evaluation mode without gradients. The weights must not change inside, so `cached_while_scoring` can hold."""
+        was_training, outer_cache = self.training, self._scoring_cache
+        self._scoring_cache = {} if outer_cache is None else outer_cache
+        try:
+            with torch.no_grad():
+                self.eval()
+                yield
+        finally:
+            self._scoring_cache = outer_cache
+            self.train(was_training)
+
+    def other_parameter(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.other_parameter_name}
+
+    def load_other_parameter(self, values: dict[str, Any] | None) -> None:
+        for name, value in (values or {}).items():
+            setattr(self, name, value)
+
+
+def cached_while_scoring(method: Callable[[Model], Result]) -> Callable[[Model], Result]:
+    """Run the method once per evaluation. Anywhere else it runs at each call, so its result is never stale."""
+
+    @wraps(method)
+    def cached(self: Model) -> Result:
+        if self._scoring_cache is None:
+            return method(self)
+        if method not in self._scoring_cache:
+            self._scoring_cache[method] = method(self)
+        return self._scoring_cache[method]
+
+    return cached
+
+
+class InnerProduct(AbstractRecommender):
+    """A model whose score is a query vector times an item vector. It gets `predict` and ranking from the two."""
+
+    ITEM_ID: str
+
+    def query_vectors(self, interaction: Interaction) -> Tensor:
+        """[rows, dim]"""
+        raise NotImplementedError
+
+    def item_vectors(self) -> Tensor:
+        """[items, dim]"""
+        raise NotImplementedError
+
+    def predict(self, interaction: Interaction) -> Tensor:
+        return self.score_items(self.query_vectors(interaction), interaction[self.ITEM_ID])
+
+    def score_items(self, queries: Tensor, items: Tensor) -> Tensor:
+        return (queries * self._all_items().index_select(0, items)).sum(1)
+
+    def full_sort_predict(self, interaction: Interaction) -> Tensor:
+        return self.score_all_items(self.query_vectors(interaction))
+
+    def score_all_items(self, queries: Tensor) -> Tensor:
+        return linear(queries, self._all_items())
+
+    @cached_while_scoring
+    def _all_items(self) -> Tensor:
+        return self.item_vectors()

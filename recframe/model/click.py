@@ -1,0 +1,95 @@
+"""The bases of models that predict a label from features."""
+
+from collections.abc import Collection
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from recframe.config import Config
+from recframe.config.enums import FeatureSource, FeatureType, InputType, ModelType
+from recframe.config.errors import DataError
+from recframe.data.dataset import Dataset
+from recframe.data.interaction import Interaction
+from recframe.model.base import AbstractRecommender, Distribution
+from recframe.model.layers.fields import FirstOrder, FloatEmbedding, TokenEmbedding
+from recframe_kernels.tables.init import xavier_normal
+
+
+class ClickRecommender(AbstractRecommender):
+    """Knows the feature fields. A subclass whose `forward` gives one logit a row needs nothing else."""
+
+    type = ModelType.CONTEXT
+    input_type = InputType.POINTWISE
+
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        self.LABEL = config["LABEL_FIELD"]
+        self.token_field_names = dataset.feature_fields(FeatureType.TOKEN)
+        self.token_seq_field_names = dataset.feature_fields(FeatureType.TOKEN_SEQ)
+        self.float_field_names = dataset.feature_fields(FeatureType.FLOAT)
+        self.float_seq_field_names = dataset.feature_fields(FeatureType.FLOAT_SEQ)
+        tokens = self.token_seq_field_names + self.token_field_names
+        self.field_names = tokens + self.float_seq_field_names + self.float_field_names  # the order of the vectors
+        self.num_feature_field = len(self.field_names)
+        if not self.field_names:
+            raise DataError(f"{type(self).__name__} has no feature to read; name some in load_col.")
+        # One row more than training shows, for all other tokens.
+        self.table_rows = {field: dataset.num_seen(field) + 1 for field in tokens}
+
+    def embed_tokens(
+        self, dim: int, init: Distribution | None = None, pooling: str = "mean", role: str = ""
+    ) -> TokenEmbedding:
+        """A table for each token field and each list of tokens. The default `init` is Xavier's for them all as one."""
+        init = init or xavier_normal(sum(self.table_rows.values()), dim)
+        tables = {f: self.make_table(f, dim, init, rows=rows, role=role) for f, rows in self.table_rows.items()}
+        return TokenEmbedding(tables, dim, pooling)
+
+    def calculate_loss(self, interaction: Interaction) -> Tensor:
+        return F.binary_cross_entropy_with_logits(self(interaction).float(), interaction[self.LABEL])
+
+    def predict(self, interaction: Interaction) -> Tensor:
+        return self(interaction).sigmoid()
+
+
+class ContextRecommender(ClickRecommender):
+    """Gives every field a vector of `embedding_size` and a first-order weight. Lists are averaged."""
+
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        self.embedding_size = dim = config["embedding_size"]
+        self.token_field_dims = [self.table_rows[field] for field in self.token_field_names]
+        self.token_seq_field_dims = [self.table_rows[field] for field in self.token_seq_field_names]
+        self.float_field_dims = [1] * len(self.float_field_names)
+        self.float_seq_field_dims = [dataset.num(field) for field in self.float_seq_field_names]
+        self._sources = getattr(dataset, "field2source", {})
+        floats = self.float_seq_field_names + self.float_field_names
+        self.token_embedding, self.float_embedding = self.embed_tokens(dim), FloatEmbedding(floats, dim)
+        self.first_order_linear = FirstOrder(
+            self.embed_tokens(1, pooling="sum", role="first order"), FloatEmbedding(floats, 1)
+        )
+
+    def embed_input_fields(self, interaction: Interaction) -> tuple[Tensor | None, Tensor | None]:
+        """The vectors of the token fields and those of the float fields, [batch, fields, dim]; None for no field."""
+        parts = self.token_embedding(interaction), self.float_embedding(interaction)
+        return parts[0] if parts[0].shape[1] else None, parts[1] if parts[1].shape[1] else None
+
+    def concat_embed_input_fields(self, interaction: Interaction) -> Tensor:
+        """[batch, num_feature_field, dim], in the order of `field_names`."""
+        parts = [part for part in self.embed_input_fields(interaction) if part is not None]
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+    def double_tower_embed_input_fields(self, interaction: Interaction) -> tuple[Tensor | None, ...]:
+        """`embed_input_fields` for the user's fields, and then for the item's."""
+        sides = (FeatureSource.USER, FeatureSource.USER_ID), (FeatureSource.ITEM, FeatureSource.ITEM_ID)
+        layers = self.token_embedding, self.float_embedding
+        vectors = [layer(interaction) for layer in layers]
+        return tuple(
+            self._of_side(part, layer.fields, side)
+            for side in sides
+            for part, layer in zip(vectors, layers, strict=True)
+        )
+
+    def _of_side(self, vectors: Tensor, fields: list[str], side: Collection[FeatureSource]) -> Tensor | None:
+        chosen = [i for i, field in enumerate(fields) if self._sources[field] in side]
+        return vectors[:, chosen] if chosen else None

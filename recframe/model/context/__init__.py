@@ -1,0 +1,1 @@
+"""Click models, which read features."""

@@ -1,0 +1,38 @@
+"""Rendle et al., BPR: Bayesian Personalized Ranking from Implicit Feedback. UAI 2009."""
+
+from pydantic import Field
+from torch import Tensor
+
+from recframe.config import Config, Settings
+from recframe.config.enums import InputType
+from recframe.data import Dataset, Interaction
+from recframe.model.abstract_recommender import GeneralRecommender, InnerProduct
+from recframe.model.loss import BPRLoss
+
+
+class BPR(InnerProduct, GeneralRecommender):
+    """Matrix factorization, trained to score a user's item above a sampled one."""
+
+    input_type = InputType.PAIRWISE
+    replay_safe = True
+
+    class Settings(Settings):
+        embedding_size: int = Field(ge=1, description="The width of the user and item vectors.")
+
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        self.user_embedding = self.make_table(self.USER_ID, config["embedding_size"])
+        self.item_embedding = self.make_table(self.ITEM_ID, config["embedding_size"])
+        self.loss = BPRLoss()
+
+    def query_vectors(self, interaction: Interaction) -> Tensor:
+        return self.user_embedding(interaction[self.USER_ID])
+
+    def item_vectors(self) -> Tensor:
+        return self.item_embedding.rows()
+
+    def calculate_loss(self, interaction: Interaction) -> Tensor:
+        user = self.query_vectors(interaction)
+        positive = self.item_embedding(interaction[self.ITEM_ID])
+        negative = self.item_embedding(interaction[self.NEG_ITEM_ID])
+        return self.loss((user * positive).sum(1), (user * negative).sum(1))

@@ -1,0 +1,60 @@
+"""He et al., LightGCN: Simplifying and Powering Graph Convolution Network for Recommendation. SIGIR 2020."""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from recframe.config import Config, Settings
+from recframe.config.enums import InputType
+from recframe.data import Dataset, Interaction
+from recframe.model.abstract_recommender import GeneralRecommender, InnerProduct, cached_while_scoring
+from recframe.model.layers import InteractionGraph
+from recframe.model.loss import BPRLoss, EmbLoss
+from recframe_kernels.tables.init import xavier_uniform
+
+
+class LightGCN(InnerProduct, GeneralRecommender):
+    """BPR on vectors that are the mean of their own smoothings over the interaction graph."""
+
+    input_type = InputType.PAIRWISE
+    replay_safe = True
+
+    class Settings(Settings):
+        embedding_size: int = Field(ge=1, description="The width of the user and item vectors.")
+        n_layers: int = Field(ge=0, description="Rounds of propagation.")
+        reg_weight: float = Field(ge=0, description="The penalty on the batch's own embeddings; see `require_pow`.")
+
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        self.n_layers, self.reg_weight, self.require_pow = (
+            config["n_layers"],
+            config["reg_weight"],
+            config["require_pow"],
+        )
+        self.user_embedding = self.make_table(self.USER_ID, config["embedding_size"], xavier_uniform)
+        self.item_embedding = self.make_table(self.ITEM_ID, config["embedding_size"], xavier_uniform)
+        self.graph = InteractionGraph(dataset)
+        self.loss, self.penalty = BPRLoss(), EmbLoss()
+
+    @cached_while_scoring
+    def node_vectors(self) -> Tensor:
+        """The users' vectors, and then the items'."""
+        total = layer = torch.cat([self.user_embedding.rows(), self.item_embedding.rows()])
+        for _ in range(self.n_layers):
+            layer = self.graph(layer)
+            total = total + layer
+        return total / (self.n_layers + 1)
+
+    def query_vectors(self, interaction: Interaction) -> Tensor:
+        return self.node_vectors()[interaction[self.USER_ID]]
+
+    def item_vectors(self) -> Tensor:
+        return self.node_vectors()[self.n_users :]
+
+    def calculate_loss(self, interaction: Interaction) -> Tensor:
+        users, positives, negatives = (interaction[field] for field in (self.USER_ID, self.ITEM_ID, self.NEG_ITEM_ID))
+        nodes = torch.stack([users, positives + self.n_users, negatives + self.n_users])
+        user, positive, negative = torch.embedding(self.node_vectors(), nodes)
+        own = self.user_embedding(users), self.item_embedding(positives), self.item_embedding(negatives)
+        penalty = self.penalty(*own, require_pow=self.require_pow)
+        return self.loss((user * positive).sum(1), (user * negative).sum(1)) + self.reg_weight * penalty

@@ -1,0 +1,30 @@
+"""Layers that models share."""
+
+from recframe.model.layers.dense import Dice, Dropout, Linear, MLPLayers, activation_layer
+from recframe.model.layers.fields import FirstOrder, FloatEmbedding, TokenEmbedding, float_values
+from recframe.model.layers.graph import InteractionGraph
+from recframe.model.layers.interactions import BaseFactorizationMachine, LowRankCrossNetwork
+from recframe.model.layers.packing import Packing
+from recframe.model.layers.transformer import FeedForward, MultiHeadAttention, TransformerEncoder, TransformerLayer
+from recframe.model.layers.user_rows import UserRows
+
+__all__ = [
+    "BaseFactorizationMachine",
+    "Dice",
+    "Dropout",
+    "FeedForward",
+    "FirstOrder",
+    "FloatEmbedding",
+    "InteractionGraph",
+    "Linear",
+    "LowRankCrossNetwork",
+    "MLPLayers",
+    "MultiHeadAttention",
+    "Packing",
+    "TokenEmbedding",
+    "TransformerEncoder",
+    "TransformerLayer",
+    "UserRows",
+    "activation_layer",
+    "float_values",
+]

@@ -1,0 +1,84 @@
+"""Feed-forward layers."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from recframe.model.init import normal_initialization
+from recframe_kernels.ops.dropout import dropout
+from recframe_kernels.ops.linear import linear
+
+_ACTIVATIONS = {
+    "gelu": nn.GELU,
+    "leakyrelu": nn.LeakyReLU,
+    "relu": nn.ReLU,
+    "sigmoid": nn.Sigmoid,
+    "swish": nn.SiLU,
+    "tanh": nn.Tanh,
+}
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` on the fastest matrix product at hand, optionally with a ReLU fused in."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True, relu: bool = False) -> None:
+        super().__init__(in_features, out_features, bias)
+        self.relu = relu
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias, self.relu)
+
+
+class Dropout(nn.Dropout):
+    """`nn.Dropout` with a fast CPU mask."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout(input, self.p) if self.training else input
+
+
+class Dice(nn.Module):
+    """A gate between x and a learnt multiple of x."""
+
+    def __init__(self, emb_size: int) -> None:
+        super().__init__()
+        self.alpha = nn.Parameter(torch.zeros(emb_size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * (self.alpha + (1 - self.alpha) * x.sigmoid())
+
+
+def activation_layer(activation_name: str | type[nn.Module] | None = "relu", emb_dim: int = 1) -> nn.Module | None:
+    if not isinstance(activation_name, str):
+        return activation_name and activation_name()
+    name = activation_name.lower()
+    if name not in (*_ACTIVATIONS, "dice", "none"):
+        raise ValueError(f"Unknown activation {activation_name!r}; choose from {', '.join(_ACTIVATIONS)}, dice, none.")
+    return None if name == "none" else Dice(emb_dim) if name == "dice" else _ACTIVATIONS[name]()
+
+
+class MLPLayers(nn.Module):
+    """For each pair of sizes in `layers`: dropout, a linear layer, batch norm if asked, and the activation."""
+
+    def __init__(
+        self,
+        layers: Sequence[int],
+        dropout: float = 0.0,
+        activation: str | type[nn.Module] | None = "relu",
+        bn: bool = False,
+        init_method: str | None = None,
+        last_activation: bool = True,
+    ) -> None:
+        super().__init__()
+        self.mlp_layers = nn.Sequential()
+        for number, (inputs, outputs) in enumerate(pairwise(layers), 2):
+            act = activation_layer(activation, outputs) if last_activation or number < len(layers) else None
+            fused = type(act) is nn.ReLU and not bn
+            modules = Dropout(dropout), Linear(inputs, outputs, relu=fused), nn.BatchNorm1d(outputs) if bn else None
+            self.mlp_layers.extend(module for module in (*modules, None if fused else act) if module is not None)
+        if init_method == "norm":
+            self.apply(normal_initialization(0.01))
+
+    def forward(self, input_feature: Tensor) -> Tensor:
+        return self.mlp_layers(input_feature)

@@ -1,0 +1,103 @@
+"""The post-norm Transformer encoder.
+
+Each layer takes padded states [batch, length, hidden] with an additive mask, as RecBole's do, or packed states
+[tokens, hidden] with their `Packing`, which are attended causally.
+"""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from recframe.config.errors import ConfigError
+from recframe.model.layers.dense import Dropout, Linear, activation_layer
+from recframe.model.layers.packing import Packing
+from recframe_kernels.ops.attention import causal_attention
+
+
+class MultiHeadAttention(nn.Module):
+    def __init__(
+        self,
+        n_heads: int,
+        hidden_size: int,
+        hidden_dropout_prob: float,
+        attn_dropout_prob: float,
+        layer_norm_eps: float,
+    ) -> None:
+        super().__init__()
+        if hidden_size % n_heads:
+            raise ConfigError(f"hidden_size {hidden_size} is not a multiple of n_heads {n_heads}.")
+        self.n_heads, self.attn_dropout_prob = n_heads, attn_dropout_prob
+        self.query_key_value, self.dense = Linear(hidden_size, 3 * hidden_size), Linear(hidden_size, hidden_size)
+        self.dropout, self.norm = Dropout(hidden_dropout_prob), nn.LayerNorm(hidden_size, layer_norm_eps)
+
+    def forward(self, input_tensor: Tensor, attention_mask: Tensor | Packing) -> Tensor:
+        qkv = self.query_key_value(input_tensor).unflatten(-1, (3, self.n_heads, -1))
+        dropout = self.attn_dropout_prob if self.training else 0.0
+        if isinstance(attention_mask, Packing):
+            attended = causal_attention(qkv, attention_mask.offsets, dropout)
+        else:
+            queries, keys, values = qkv.permute(2, 0, 3, 1, 4)
+            attended = F.scaled_dot_product_attention(queries, keys, values, attention_mask, dropout).transpose(1, 2)
+        return self.norm(input_tensor + self.dropout(self.dense(attended.flatten(-2))))
+
+
+class FeedForward(nn.Module):
+    def __init__(
+        self, hidden_size: int, inner_size: int, hidden_dropout_prob: float, hidden_act: str, layer_norm_eps: float
+    ) -> None:
+        super().__init__()
+        activation = activation_layer(hidden_act, inner_size) or nn.Identity()
+        self.layers = nn.Sequential(
+            Linear(hidden_size, inner_size), activation, Linear(inner_size, hidden_size), Dropout(hidden_dropout_prob)
+        )
+        self.norm = nn.LayerNorm(hidden_size, layer_norm_eps)
+
+    def forward(self, input_tensor: Tensor) -> Tensor:
+        return self.norm(input_tensor + self.layers(input_tensor))
+
+
+class TransformerLayer(nn.Module):
+    def __init__(
+        self,
+        n_heads: int,
+        hidden_size: int,
+        intermediate_size: int,
+        hidden_dropout_prob: float,
+        attn_dropout_prob: float,
+        hidden_act: str,
+        layer_norm_eps: float,
+    ) -> None:
+        super().__init__()
+        self.attention = MultiHeadAttention(
+            n_heads, hidden_size, hidden_dropout_prob, attn_dropout_prob, layer_norm_eps
+        )
+        self.feed_forward = FeedForward(hidden_size, intermediate_size, hidden_dropout_prob, hidden_act, layer_norm_eps)
+
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor | Packing) -> Tensor:
+        return self.feed_forward(self.attention(hidden_states, attention_mask))
+
+
+class TransformerEncoder(nn.Module):
+    def __init__(
+        self,
+        n_layers: int = 2,
+        n_heads: int = 2,
+        hidden_size: int = 64,
+        inner_size: int = 256,
+        hidden_dropout_prob: float = 0.5,
+        attn_dropout_prob: float = 0.5,
+        hidden_act: str = "gelu",
+        layer_norm_eps: float = 1e-12,
+    ) -> None:
+        super().__init__()
+        settings = n_heads, hidden_size, inner_size, hidden_dropout_prob, attn_dropout_prob, hidden_act, layer_norm_eps
+        self.layer = nn.ModuleList(TransformerLayer(*settings) for _ in range(n_layers))
+
+    def forward(
+        self, hidden_states: Tensor, attention_mask: Tensor | Packing, output_all_encoded_layers: bool = True
+    ) -> list[Tensor]:
+        """The states after each layer, or after the last alone."""
+        states = []
+        for layer in self.layer:
+            hidden_states = layer(hidden_states, attention_mask)
+            states.append(hidden_states)
+        return states if output_all_encoded_layers else states[-1:]

@@ -1,0 +1,137 @@
+"""Checkpoints, and the run folder whose `best` and `last` pointers name them.
+
+A checkpoint is a folder: checkpoint.json (format version, settings, progress), and the parts `model`, `training`
+(optimizer and random state) and `data` (vocabularies, transforms, seen items). It is complete before a pointer names it.
+"""
+
+import json
+import os
+import shutil
+import time
+import uuid
+from functools import cache
+from importlib.metadata import distributions
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from recframe.config import Config
+from recframe.config.errors import RecframeError
+from recframe.trainer.tensor_files import load_state, save_state
+
+FORMAT_VERSION = 1
+POINTERS = ("best", "last")
+_INDEX = "checkpoint.json"
+
+
+class CheckpointError(RecframeError):
+    """A checkpoint is missing or damaged, or does not fit the run."""
+
+
+class Checkpoint:
+    def __init__(self, path: str | os.PathLike[str], pointer: str = "best") -> None:
+        """`path` is a checkpoint, a pointer to one, or a run folder, whose `pointer` is then followed."""
+        self.folder = path = Path(path)
+        try:
+            if (path / pointer).is_file():
+                path = path / pointer
+            self.by_pointer = path.name if path.name in POINTERS and path.is_file() else None
+            if self.by_pointer:
+                self.folder = path.parent / Path(path.read_text("utf-8").strip()).name
+            self.index: dict[str, Any] = json.loads((self.folder / _INDEX).read_text("utf-8"))
+            found = self.index["format_version"]
+        except (FileNotFoundError, NotADirectoryError):
+            raise CheckpointError(f"{self.folder} is no checkpoint, nor a run folder with a `{pointer}` one.") from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise CheckpointError(f"{self.folder / _INDEX} is damaged: {error}") from error
+        if found != FORMAT_VERSION:
+            raise CheckpointError(
+                f"{self.folder} has format {found}, and this recframe reads {FORMAT_VERSION}; upgrade it."
+            )
+
+    def load(self, part: str) -> Any:
+        try:
+            return load_state(self.folder, part)
+        except (OSError, ValueError, KeyError, SafetensorError) as error:
+            raise CheckpointError(f"The {part} part of {self.folder} is damaged: {error}") from error
+
+
+class RunFolder:
+    """It deletes only checkpoints that it wrote itself, once no pointer names them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.pointers: dict[str, Path] = {}
+        self._written: list[Path] = []
+
+    @classmethod
+    def new(cls, config: Config) -> "RunFolder":
+        name = f"{config['model']}-{config['dataset']}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+        return cls(Path(config["checkpoint_dir"], name).resolve())
+
+    def save(self, step: int, index: dict[str, Any], parts: dict[str, Any], is_best: bool) -> None:
+        """`parts` need not hold `data` again: that never changes, and is linked from the checkpoint before."""
+        folder = next(f for n in count() if not (f := self.path / f"step-{step}{f'-{n}' if n else ''}").exists())
+        draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:6]}.draft")
+        best = folder if is_best else self.pointers.get("best")
+        index = {
+            "format_version": FORMAT_VERSION,
+            "versions": _versions(),
+            "name": folder.name,
+            "best": best and best.name,
+            **index,
+        }
+        try:
+            draft.mkdir(parents=True)
+            for name, state in parts.items():
+                save_state(draft, name, state)
+            for file in () if "data" in parts else self.pointers["last"].glob("data.*"):
+                _link(file, draft / file.name)
+            (draft / _INDEX).write_text(json.dumps(index, indent=1), "utf-8")
+            for file in draft.iterdir():
+                _flush(file)
+            draft.rename(folder)
+        except (OSError, SafetensorError) as error:
+            raise CheckpointError(f"No checkpoint can be written in {self.path}: {error}") from error
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        self._written.append(folder)
+        for pointer in POINTERS if is_best else ["last"]:
+            self.point(pointer, folder)
+        for old in [old for old in self._written if old not in self.pointers.values()]:
+            self._written.remove(old)
+            shutil.rmtree(old)
+
+    def point(self, pointer: str, folder: Path) -> None:
+        """Name a checkpoint, after linking it into this run if it lies in another."""
+        if folder.resolve().parent != self.path:
+            shutil.copytree(folder, self.path / folder.name, copy_function=_link)
+        draft = self.path / f".{pointer}.draft"
+        draft.write_text(folder.name + "\n", "utf-8")
+        _flush(draft)
+        draft.replace(self.path / pointer)
+        self.pointers[pointer] = self.path / folder.name
+
+
+@cache
+def _versions() -> dict[str, str | None]:
+    """None for recframe itself when it runs from a checkout that is not installed."""
+    return {
+        name: next((found.version for found in distributions(name=name)), None)
+        for name in ("recframe", "torch", "numpy", "numba")
+    }
+
+
+def _link(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # another disk, or one with no hard links
+        shutil.copyfile(source, target)
+
+
+def _flush(file: Path) -> None:
+    """So that a power cut cannot leave a pointer to data that never reached the disk."""
+    with file.open("r+b") as handle:
+        os.fsync(handle.fileno())

@@ -1,0 +1,72 @@
+"""From a checkpoint back to a model, or to a run."""
+
+import logging
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recframe.config import Config
+from recframe.data import Dataset
+from recframe.data.snapshot import fingerprint
+from recframe.model.base import AbstractRecommender
+from recframe.trainer.checkpoint import Checkpoint, CheckpointError, RunFolder
+from recframe.trainer.progress import Progress
+
+logger = logging.getLogger(__name__)
+
+# What gives the saved position, optimizer state and best score their meaning.
+_FIXED_KEYS = (
+    "model",
+    "seed",
+    "shuffle",
+    "train_batch_size",
+    "train_neg_sample_args",
+    "sequence_batches",
+    "learner",
+    "table_learner",
+    "valid_metric",
+    "eval_args",
+)
+
+
+def model_state(model: AbstractRecommender) -> dict[str, Any]:
+    return {"weights": model.state_dict(), "other": model.other_parameter()}
+
+
+def load_model_state(model: AbstractRecommender, state: dict[str, Any], device: torch.device) -> None:
+    try:
+        model.load_state_dict(state["weights"])
+    except RuntimeError as error:
+        raise CheckpointError(f"The checkpoint does not fit this model. {error}") from error
+    other = state["other"].items()
+    model.load_other_parameter({name: v.to(device, copy=True) if isinstance(v, Tensor) else v for name, v in other})
+
+
+def check_resumable(checkpoint: Checkpoint, config: Config) -> None:
+    saved, now = checkpoint.index["config"], config.to_dict()
+    for key in (key for key in _FIXED_KEYS if saved.get(key) != now[key]):
+        raise CheckpointError(f"A resumed run cannot change {key}: it was {saved.get(key)}, and is now {now[key]}.")
+
+
+def check_same_data(checkpoint: Checkpoint, dataset: Dataset) -> None:
+    saved, now = checkpoint.index["data"], fingerprint(dataset)
+    if changed := [key for key in saved if saved[key] != now.get(key)]:
+        raise CheckpointError(
+            f"The data is not what {checkpoint.folder} was trained on. Changed: {', '.join(changed)}."
+        )
+
+
+def run_folder_after(checkpoint: Checkpoint, config: Config, progress: Progress) -> RunFolder:
+    """A run resumed at its `last` pointer goes on in its folder. From anywhere else it branches into a new one."""
+    folder = checkpoint.folder.resolve()
+    run = RunFolder(folder.parent) if checkpoint.by_pointer == "last" else RunFolder.new(config)
+    best = checkpoint.index["best"]
+    if best == checkpoint.index["name"]:  # it may have been renamed since
+        run.point("best", folder)
+    elif best and (folder.parent / best).is_dir():
+        run.point("best", folder.parent / best)
+    elif best:
+        logger.warning("The run's best checkpoint, %s, is gone; the best from now on takes its place.", best)
+        progress.best_score = progress.best_result = progress.validated_step = None
+    return run

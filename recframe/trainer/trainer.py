@@ -1,0 +1,219 @@
+"""The training loop of every model."""
+
+import copy
+import logging
+import os
+import shlex
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+from torch import Tensor
+
+from recframe.config import Config
+from recframe.config.enums import ModelType
+from recframe.data import EvalDataLoader, Interaction, TrainDataLoader
+from recframe.data.snapshot import Snapshot, fingerprint
+from recframe.evaluator import Evaluator
+from recframe.model.abstract_recommender import AbstractRecommender, ClosedFormRecommender
+from recframe.trainer.checkpoint import Checkpoint, RunFolder
+from recframe.trainer.guards import LossWatch, deferred_interrupts
+from recframe.trainer.progress import Progress
+from recframe.trainer.random_state import get_random_state, set_random_state
+from recframe.trainer.replay import make_step
+from recframe.trainer.reporting import Trackers, describe, logging_to, with_bar
+from recframe.trainer.restoring import check_resumable, check_same_data, load_model_state, model_state, run_folder_after
+from recframe.trainer.schedule import rate_factor
+from recframe_kernels.memory import keep_freed_memory
+
+logger = logging.getLogger(__name__)
+
+
+class Trainer:
+    def __init__(self, config: Config, model: AbstractRecommender) -> None:
+        keep_freed_memory()
+        self.config, self.model, self.device = config, model.to(config["device"]), config["device"]
+        self.evaluator = Evaluator(config)
+        self.progress, self.run = Progress(), RunFolder.new(config)
+        self.train_loss_dict: dict[int, float] = {}
+        self._step = make_step(config, model)
+        self.optimizer = self._step.optimizers
+        self._trackers, self._losses = Trackers(config, self.run.path), LossWatch(model)
+        self._schedule, self._total_steps = config["lr_schedule"], config["max_steps"] or 0
+        self._epochs = 1 if config["MODEL_TYPE"] is ModelType.TRADITIONAL else config["epochs"]
+        self._resumed: Checkpoint | None = None
+        self._best_in_memory: dict[str, Any] | None = None
+
+    @property
+    def saved_model_file(self) -> str | None:
+        """The best checkpoint so far."""
+        return str(self.run.pointers["best"]) if "best" in self.run.pointers else None
+
+    def fit(
+        self,
+        train_data: TrainDataLoader,
+        valid_data: EvalDataLoader | None = None,
+        verbose: bool = True,
+        saved: bool = True,
+        show_progress: bool = False,
+        callback_fn: Callable[[int, float], Any] | None = None,
+    ) -> tuple[float | None, dict[str, float] | None]:
+        """Train until `epochs`, `max_steps` or early stopping, and return the best validation's score and result.
+
+        With no validation, both are None and the last weights count as the best. `callback_fn(epoch, score)` is called
+        after each validation.
+        """
+        config, progress, say = self.config, self.progress, logger.info if verbose else logger.debug
+        every_steps, every_epochs = config["eval_every_steps"], config["eval_step"]
+        validates = bool(valid_data and (every_steps or every_epochs > 0))
+        if self._resumed:
+            check_same_data(self._resumed, train_data.dataset)
+
+        def checkpoint(validate: bool) -> None:
+            self._add_losses(self._losses.read())
+            is_best = not validates
+            if validate and validates and valid_data and progress.validated_step != progress.step:
+                result = self._evaluate(valid_data, show_progress)
+                score = self.evaluator.valid_score(result)
+                is_best = progress.record(score, result, self.evaluator.bigger_is_better)
+                say("valid%s  %s", " (best)" if is_best else "", describe(result))
+            else:
+                score = None
+            if saved:
+                self._save(train_data, is_best)
+            elif is_best and validates:
+                self._best_in_memory = copy.deepcopy(model_state(self.model))
+            if callback_fn and score is not None:
+                callback_fn(progress.epoch - (progress.batch == 0), score)
+
+        with logging_to(self.run.path), closing(self._trackers), deferred_interrupts() as interrupted:
+            while not self._is_finished():
+                started = time.perf_counter()
+                with closing(self._steps(train_data, show_progress)) as steps:
+                    for epoch_is_over in steps:
+                        if epoch_is_over:
+                            loss = round(self.train_loss_dict[progress.epoch - 1], config["loss_decimal_place"])
+                            say("epoch %d  loss %s  %.2f s", progress.epoch, loss, time.perf_counter() - started)
+                            self._trackers.add("train", {"loss": loss}, progress.step)
+                        by_epoch = epoch_is_over and every_epochs > 0 and progress.epoch % every_epochs == 0
+                        is_due = (progress.step % every_steps == 0 if every_steps else by_epoch) or self._is_finished()
+                        if is_due or epoch_is_over or interrupted.is_set():
+                            checkpoint(validate=is_due)
+                            if interrupted.is_set():
+                                raise self._interruption(saved)
+                            if self._is_finished():
+                                break
+        if progress.stale > config["stopping_step"]:
+            say("Stopped early: %d validations in a row brought no gain.", progress.stale)
+        return progress.best_score, progress.best_result
+
+    def train_epoch(self, train_data: TrainDataLoader, show_progress: bool = False) -> float:
+        """Train to the end of the current epoch, with no validation or saving. Returns the sum of its steps' losses."""
+        for _ in self._steps(train_data, show_progress):
+            pass
+        return self.train_loss_dict[self.progress.epoch - 1]
+
+    def train_step(self, *batches: Interaction) -> Tensor:
+        """One optimizer step on the gradient of all the batches. Returns their loss."""
+        if not self.model.training:
+            self.model.train()
+        progress, on_device = self.progress, [batch.to(self.device) for batch in batches]
+        self.optimizer.set_rate_factor(rate_factor(self._schedule, progress.step, self._total_steps))
+        loss, was_taken = self._step(on_device)
+        self._add_losses(self._losses.add(progress.step + 1, loss, on_device))
+        progress.step += was_taken
+        return loss
+
+    def evaluate(
+        self,
+        eval_data: EvalDataLoader | None,
+        load_best_model: bool = True,
+        model_file: str | os.PathLike[str] | None = None,
+        show_progress: bool = False,
+    ) -> dict[str, float] | None:
+        """The metrics of `model_file`, of the best weights so far, or of the model as it is. None for an empty part."""
+        if not eval_data:
+            return None
+        if load_best_model and not model_file and self._best_in_memory:
+            load_model_state(self.model, copy.deepcopy(self._best_in_memory), self.device)
+        elif path := model_file or (load_best_model and self.saved_model_file):
+            load_model_state(self.model, Checkpoint(path).load("model"), self.device)
+        with closing(self._trackers):
+            return self._evaluate(eval_data, show_progress, track=self.progress.epoch + self.progress.step > 0)
+
+    def resume_checkpoint(self, resume_file: str | os.PathLike[str]) -> None:
+        """Make `fit` go on from a checkpoint, to the same bits as a run that was never stopped."""
+        self._resumed = checkpoint = Checkpoint(resume_file, pointer="last")
+        check_resumable(checkpoint, self.config)
+        load_model_state(self.model, checkpoint.load("model"), self.device)
+        training = checkpoint.load("training")
+        self._step.load_state_dict(training["step"])
+        set_random_state(training["random"], self.device)
+        self.train_loss_dict, self.progress = training["losses"], Progress(**checkpoint.index["progress"])
+        self.run = run_folder_after(checkpoint, self.config, self.progress)
+        self._trackers = Trackers(self.config, self.run.path)
+
+    def _is_finished(self) -> bool:
+        progress, most_steps = self.progress, self.config["max_steps"]
+        out_of_steps = most_steps is not None and progress.step >= most_steps
+        return progress.epoch >= self._epochs or out_of_steps or progress.stale > self.config["stopping_step"]
+
+    def _steps(self, data: TrainDataLoader, show_progress: bool) -> Iterator[bool]:
+        """Takes the current epoch's remaining steps. After each, yields whether the epoch is over."""
+        progress, group = self.progress, self.config["accumulate_steps"]
+        if isinstance(self.model, ClosedFormRecommender):
+            self.model.fit(data.dataset)
+        else:
+            planned = self._epochs * -(-len(data) // group)
+            self._total_steps, data.model = min(self.config["max_steps"] or planned, planned), self.model
+            self.model.train()
+            batches = data.batches(progress.epoch, progress.batch)
+            with closing(
+                with_bar(batches, len(data), f"epoch {progress.epoch + 1}", show_progress, progress.batch)
+            ) as shown:
+                while step_batches := list(islice(shown, group)):
+                    self.train_step(*step_batches)
+                    progress.batch += len(step_batches)
+                    if progress.batch < len(data):
+                        yield False
+        self._add_losses(self._losses.read())
+        self.train_loss_dict[progress.epoch] = progress.epoch_loss
+        progress.epoch, progress.batch, progress.epoch_loss = progress.epoch + 1, 0, 0.0
+        yield True
+
+    def _add_losses(self, losses: list[float]) -> None:
+        for loss in losses:
+            self.progress.epoch_loss += loss
+
+    def _evaluate(self, data: EvalDataLoader, show_progress: bool, track: bool = True) -> dict[str, float]:
+        # rich draws one bar at a time, and the epoch's is still up in the middle of an epoch.
+        with closing(with_bar(data, len(data), data.phase, show_progress and not self.progress.batch)) as batches:
+            result = self.evaluator.run(self.model, data, batches)
+        if track:
+            self._trackers.add(data.phase, result, self.progress.step)
+        return result
+
+    def _save(self, data: TrainDataLoader, is_best: bool) -> None:
+        training = {
+            "step": self._step.state_dict(),
+            "random": get_random_state(self.device),
+            "losses": self.train_loss_dict,
+        }
+        parts = {"model": model_state(self.model), "training": training}
+        if "last" not in self.run.pointers:
+            parts["data"] = Snapshot.take(data.source)
+        index = {"config": self.config.to_dict(), "data": fingerprint(data.dataset), "progress": asdict(self.progress)}
+        self.run.save(self.progress.step, index, parts, is_best)
+
+    def _interruption(self, saved: bool) -> KeyboardInterrupt:
+        how = f"Go on with --resume={shlex.quote(str(self.run.path))}" if saved else "Saving is off."
+        logger.warning("Interrupted after step %d. %s", self.progress.step, how)
+        return KeyboardInterrupt()
+
+
+def get_trainer(model_type: ModelType | None = None, model_name: str | None = None) -> type[Trainer]:
+    """RecBole's way to ask for a model's trainer. Here there is one for all."""
+    return Trainer
