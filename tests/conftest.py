@@ -1,5 +1,7 @@
+import itertools
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -15,3 +17,45 @@ def real_data() -> Path:
     if not folder:
         pytest.skip("set RECFRAME_TEST_DATA to a folder that holds ml-100k")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def quiet(tmp_path_factory):
+    """Settings for a run that writes to a temporary folder, with one data cache for all tests."""
+    folder = tmp_path_factory.mktemp("saved")
+    return {"checkpoint_dir": str(folder), "log_tensorboard": False, "show_progress": False}
+
+
+@pytest.fixture(scope="session")
+def prepare(quiet):
+    """(model, **settings) -> the config, the three loaders and the model, by the step-by-step API."""
+    from recframe.config import Config
+    from recframe.data import create_dataset, data_preparation
+    from recframe.utils import init_seed
+
+    def build(model="BPR", **settings):
+        config = Config(model, config_dict=quiet | settings)
+        train, valid, test = data_preparation(config, create_dataset(config))
+        init_seed(config["seed"], config["reproducibility"])
+        built = config.model_class(config, train.dataset).to(config["device"])
+        return SimpleNamespace(config=config, train=train, valid=valid, test=test, model=built)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def presplit(tmp_path_factory):
+    """Writes parts given as texts such as "u a, u b", in time order, and returns the settings that read them."""
+
+    def write(columns="user_id:token item_id:token", **parts):
+        folder, clock = tmp_path_factory.mktemp("data") / "tiny", itertools.count()
+        folder.mkdir()
+        for part, text in parts.items():
+            rows = [[*row.split(), str(next(clock))] for row in text.split(",") if row.strip()]
+            lines = [[*columns.split(), "timestamp:float"], *rows]
+            (folder / f"tiny.{part}.inter").write_text("".join("\t".join(line) + "\n" for line in lines))
+        names = [column.split(":")[0] for column in columns.split()]
+        where = {"dataset": "tiny", "data_path": str(folder.parent), "benchmark_filename": list(parts)}
+        return where | {"load_col": {"inter": names}}
+
+    return write
