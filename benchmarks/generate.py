@@ -19,7 +19,7 @@ def clicks(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     floats = rng.random((len(CLICK_FLOATS), count), np.float32)
     tokens = np.stack([skewed_ids(rng, rows, count) for rows in KAGGLE_TABLE_SIZES])
     # The sine gives each token an effect of its own, with no table of them.
-    effects = 0.3 * np.sin(tokens * rng.uniform(1, 5, (len(tokens), 1)))
+    effects = 0.3 * np.sin((tokens + 1) * rng.uniform(1, 5, (len(tokens), 1)))
     logits = weights @ (floats - 0.5) + effects.sum(0)
     labels = logits - logits.mean() + rng.logistic(size=count) > 1.3  # about 3 rows in 10
     return labels.astype(np.float32), floats, tokens

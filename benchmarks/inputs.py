@@ -61,7 +61,7 @@ def _write_split(work: Run, path: Path) -> None:
 
     settings = {"data_path": str(path.parent), "seed": SEED, "save_dataset": False}
     parts = create_dataset(Config(work.model, work.dataset, config_dict=settings)).build()
-    train, valid, test = (np.stack([part.columns["user_id"], part.columns["item_id"]]) for part in parts)
+    train, valid, test = (np.stack([part.inter_feat["user_id"], part.inter_feat["item_id"]]) for part in parts)
     with _writing(path) as file:
         np.savez(file, train=train, valid=valid, test=test)
 

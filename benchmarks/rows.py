@@ -70,7 +70,7 @@ ROWS = [
 def select(names: list[str], device: str) -> list[Row]:
     """The rows of this device that are named in full, by their group, or by "all"."""
     known = [row for row in ROWS if row.targets(device)]
-    chosen = {}
+    chosen: dict[str, Row] = {}
     for name in names:
         found = {row.name: row for row in known if name in ("all", row.name, row.name.split("/")[0])}
         if not found:

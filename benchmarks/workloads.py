@@ -56,7 +56,7 @@ BPR_GOWALLA = Run(
 GOWALLA_USERS, GOWALLA_ITEMS = 29_858, 40_981
 
 # implicit runs on its defaults. Ours has as many factors, and the rate and batch size that did best on validation.
-BPR_TO_QUALITY = Run("BPR", "ml-1m", {"embedding_size": 100, "learning_rate": 0.005, "train_batch_size": 8192})
+BPR_TO_QUALITY = Run("BPR", "ml-1m", {"embedding_size": 100, "learning_rate": 0.005, "train_batch_size": BATCH})
 
 LIGHTGCN_GOWALLA = replace(
     BPR_GOWALLA, model="LightGCN", settings={**BPR_GOWALLA.settings, "n_layers": 2, "reg_weight": 1e-5}, peer_steps=5

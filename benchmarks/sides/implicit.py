@@ -24,5 +24,5 @@ def to_quality(work: Run, bench: Bench) -> Measurement:
     reached = quality.held_out_ndcg(lambda some: model.user_factors[some] @ model.item_factors.T, split)
     (bench.scratch / quality.GOAL_FILE).write_text(repr(reached))
     measurement.note += f"; training only; defaults, {model.factors} factors"
-    measurement.quality = {f"{work.metric} after {model.iterations} epochs": reached}
+    measurement.quality = {f"{work.metric} after epoch {model.iterations}": reached}
     return measurement

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from recframe.quick_start import run_recframe
 
 from benchmarks import generate, quality
 from benchmarks.measure import Bench, Measurement
@@ -17,11 +16,21 @@ from recframe.config import Config
 from recframe.config.enums import FeatureType
 from recframe.data import create_dataset, data_preparation
 from recframe.data.interaction import Interaction
+from recframe.quick_start import run_recframe
 from recframe.trainer import Trainer
 from recframe.utils import get_model, init_seed
 from recframe_kernels import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, TableOptimizer
 
-DEFERRED_IMPORTS = ["numba", "pandas", "pyarrow.compute", "pyarrow.csv", "scipy.sparse", "torch._dynamo"]
+DEFERRED_IMPORTS = [
+    "numba",
+    "pandas",
+    "pyarrow.compute",
+    "pyarrow.csv",
+    "scipy.linalg",
+    "scipy.sparse",
+    "tensorboard.summary",
+    "torch._dynamo",
+]
 CACHE = "cache"  # in the working directory, which starts empty: every process first reads the text files, as peers do
 MOST_EPOCHS = 100
 
@@ -57,7 +66,7 @@ def epoch(work: Run, bench: Bench) -> Measurement:
     trainer = _trainer(config, train.dataset)
 
     def score() -> float:
-        return trainer.evaluate(test, load_best_model=False)[work.metric]
+        return _evaluate(trainer, test, work.metric)
 
     measurement = bench.time_epochs(lambda: trainer.train_epoch(train), work.metric, score)
     if work.peer_steps is not None:  # a new model, trained as briefly as the peer's
@@ -81,7 +90,7 @@ def to_quality(work: Run, bench: Bench) -> Measurement:
             trainer.train_epoch(train)
             seconds += bench.now() - start
             if (reached := quality.held_out_ndcg(partial(_scores, trainer.model), split)) >= goal:
-                return seconds, {f"{work.metric} after {epochs} epochs": reached}
+                return seconds, {f"{work.metric} after epoch {epochs}": reached}
             start = bench.now()
         raise RuntimeError(f"{MOST_EPOCHS} epochs did not reach {work.metric} {goal:.4f}.")
 
@@ -98,8 +107,8 @@ def full_ranking(work: Run, bench: Bench) -> Measurement:
     train, _, test = _load(config)
     trainer = _trainer(config, train.dataset)
     trainer.train_epoch(train)
-    measurement, result = bench.time_calls(lambda: trainer.evaluate(test, load_best_model=False))
-    measurement.quality = {f"{work.metric} after 1 epoch": result[work.metric]}
+    measurement, score = bench.time_calls(lambda: _evaluate(trainer, test, work.metric))
+    measurement.quality = {f"{work.metric} after 1 epoch": score}
     return measurement
 
 
@@ -166,6 +175,12 @@ def _load(config: Config) -> Any:
 def _trainer(config: Config, dataset: Any) -> Trainer:
     init_seed(SEED, config["reproducibility"])
     return Trainer(config, get_model(config["model"])(config, dataset).to(config["device"]))
+
+
+def _evaluate(trainer: Trainer, data: Any, metric: str) -> float:
+    result = trainer.evaluate(data, load_best_model=False)
+    assert result is not None
+    return result[metric]
 
 
 @torch.no_grad()

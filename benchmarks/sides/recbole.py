@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -16,7 +17,7 @@ from benchmarks.workloads import GOWALLA_ITEMS, SEED, Run
 
 # For general models, its eval_batch_size counts scores. The default ranks a few users at a time, which is far slower.
 SCORES_PER_BATCH = 128 * (GOWALLA_ITEMS + 1)
-# The best size on a CPU was found once; on a card it depends on the card, so the fastest of these counts.
+# 128 users did best on a CPU, of 32 to 1,024. The best size on a card depends on it, so the fastest of these counts.
 SCORES_PER_BATCH_ON_CUDA = [users * (GOWALLA_ITEMS + 1) for users in (512, 2048, 8192)]
 DEFERRED_IMPORTS = ["torch._dynamo"]
 
@@ -63,8 +64,9 @@ def full_ranking(work: Run, bench: Bench) -> Measurement:
     measurements = []
     for size in SCORES_PER_BATCH_ON_CUDA if bench.device == "cuda" else [SCORES_PER_BATCH]:
         trainer.config["eval_batch_size"] = size
-        loader = type(test)(trainer.config, test._dataset, test._sampler) if size != SCORES_PER_BATCH else test
-        measurement, result = bench.time_calls(lambda loader=loader: trainer.evaluate(loader, load_best_model=False))
+        if size != SCORES_PER_BATCH:  # a loader's batch size is fixed when it is built
+            test = type(test)(trainer.config, test._dataset, test._sampler)
+        measurement, result = bench.time_calls(partial(trainer.evaluate, test, load_best_model=False))
         measurement.note += f"; eval_batch_size {size:,}"
         measurement.quality = {f"{work.metric} after 1 epoch": result[work.metric]}
         measurements.append(measurement)
