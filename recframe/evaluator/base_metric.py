@@ -33,7 +33,7 @@ class TopkMetric(AbstractMetric):
 
     def used_info(self, dataobject: DataStruct) -> tuple[np.ndarray, np.ndarray]:
         """Whether each rank is a hit, [queries, largest k], and each query's number of positives."""
-        topk = dataobject.get("rec.topk").numpy()
+        topk = dataobject["rec.topk"].numpy()
         return topk[:, :-1].astype(bool), topk[:, -1]
 
     def metric_info(self, pos_index: np.ndarray, pos_len: np.ndarray) -> np.ndarray:
@@ -54,7 +54,7 @@ class LossMetric(AbstractMetric):
     metric_need = ["rec.score", "data.label"]
 
     def used_info(self, dataobject: DataStruct) -> tuple[np.ndarray, np.ndarray]:
-        return dataobject.get("rec.score").double().numpy(), dataobject.get("data.label").double().numpy()
+        return dataobject["rec.score"].double().numpy(), dataobject["data.label"].double().numpy()
 
     def metric_info(self, preds: np.ndarray, trues: np.ndarray) -> Any:
         raise NotImplementedError

@@ -15,6 +15,7 @@ from recframe.evaluator.base_metric import get_metric
 from recframe.evaluator.collector import Collector, DataStruct
 from recframe.evaluator.scoring import Scorer
 from recframe.model.base import AbstractRecommender
+from recframe_kernels import check_faults
 
 
 class Evaluator:
@@ -57,6 +58,7 @@ class Evaluator:
                     collector.add_catalogue(scorer.catalogue(batch.interaction), batch.positives, batch.masked)
                 else:
                     _add_sampled(collector, scorer, batch)
+        check_faults()
         if labelled:
             _add_labelled(collector, torch.cat(labelled), data)
         return self.evaluate(collector.get_data_struct(data.train_dataset))
@@ -79,7 +81,7 @@ def _add_sampled(collector: Collector, scorer: Scorer, batch: Queries) -> None:
 
 
 def _add_labelled(collector: Collector, scores: Tensor, data: EvalDataLoader) -> None:
-    """Ranking is within each user's labelled rows. Users with no positive row have nothing to find, and are left out."""
+    """Ranking is within each user's labelled rows. Users with no positive row are left out."""
     dataset = data.dataset
     labels = dataset.column(dataset.label_field).float()
     collector.add_values(scores, labels)

@@ -63,7 +63,7 @@ class SequentialRecommender(AbstractRecommender):
         return output[torch.arange(len(output), device=output.device), gather_index.view(-1)]
 
     def get_attention_mask(self, item_seq: Tensor, bidirectional: bool = False) -> Tensor:
-        """An additive mask, [batch, 1, length or 1, length], that hides padding and, unless bidirectional, the future."""
+        """An additive mask, [batch, 1, length or 1, length], over padding and, unless bidirectional, the future."""
         visible = (item_seq != 0)[:, None, None, :]
         if not bidirectional:
             visible = visible.expand(-1, -1, item_seq.shape[1], -1).tril()

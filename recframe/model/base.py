@@ -27,7 +27,7 @@ Distribution = Init | Callable[[int, int], Init]  # given outright, or as a func
 class AbstractRecommender(nn.Module):
     """A model gives `calculate_loss` and `predict`, and may give `full_sort_predict`."""
 
-    type: ClassVar[ModelType]
+    type: ClassVar[ModelType]  # type: ignore[assignment]  # RecBole's name, though it hides nn.Module.type
     # A step can be replayed as a CUDA graph: its shapes follow from the batch's, it never waits for the device, it
     # changes no Python state, and it reads all its tables.
     replay_safe: ClassVar[bool] = False

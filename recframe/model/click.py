@@ -82,13 +82,9 @@ class ContextRecommender(ClickRecommender):
     def double_tower_embed_input_fields(self, interaction: Interaction) -> tuple[Tensor | None, ...]:
         """`embed_input_fields` for the user's fields, and then for the item's."""
         sides = (FeatureSource.USER, FeatureSource.USER_ID), (FeatureSource.ITEM, FeatureSource.ITEM_ID)
-        layers = self.token_embedding, self.float_embedding
-        vectors = [layer(interaction) for layer in layers]
-        return tuple(
-            self._of_side(part, layer.fields, side)
-            for side in sides
-            for part, layer in zip(vectors, layers, strict=True)
-        )
+        tokens, floats = self.token_embedding, self.float_embedding
+        parts = (tokens(interaction), tokens.fields), (floats(interaction), floats.fields)
+        return tuple(self._of_side(*part, side) for side in sides for part in parts)
 
     def _of_side(self, vectors: Tensor, fields: list[str], side: Collection[FeatureSource]) -> Tensor | None:
         chosen = [i for i, field in enumerate(fields) if self._sources[field] in side]

@@ -16,7 +16,7 @@ Users = Sequence[int] | Tensor
 def full_sort_scores(
     uid_series: Users, model: AbstractRecommender, test_data: EvalDataLoader, device: torch.device | None = None
 ) -> Tensor:
-    """[users, items], with -inf for the pad and the masked items. A sequential model is given each user's last test row."""
+    """[users, items], with -inf for the pad and the masked items. A history is that of the user's last test row."""
     config, queries = test_data.config, test_data.queries_of(torch.as_tensor(uid_series).long().cpu().view(-1))
     scorer = Scorer(
         model, test_data.rows, test_data.dataset.item_num, config["eval_batch_size"], device or config["device"]

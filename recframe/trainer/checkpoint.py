@@ -1,7 +1,7 @@
 """Checkpoints, and the run folder whose `best` and `last` pointers name them.
 
 A checkpoint is a folder: checkpoint.json (format version, settings, progress), and the parts `model`, `training`
-(optimizer and random state) and `data` (vocabularies, transforms, seen items). It is complete before a pointer names it.
+(optimizer and random state) and `data` (vocabularies, transforms, seen items). Pointers name whole ones only.
 """
 
 import json

@@ -1,5 +1,6 @@
 """Two ways for training to end early: a signal, and a loss that is no number."""
 
+import math
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from torch import Tensor
 from recframe.config.errors import RecframeError
 from recframe.data.interaction import Interaction
 from recframe.model.base import AbstractRecommender
+from recframe_kernels import check_faults
 
 _GPU_STEPS_PER_CHECK = 100
 
@@ -58,8 +60,9 @@ class LossWatch:
     def read(self, batches: Sequence[Interaction] = ()) -> list[float]:
         waiting, self._waiting = self._waiting, []
         values = [loss.item() for _, loss in waiting]
+        check_faults()  # a bad id that a GPU kernel has masked
         for (step, _), value in zip(waiting, values, strict=True):
-            if value - value != 0:
+            if not math.isfinite(value):
                 raise DivergedError(f"The loss is {value} at step {step}: {self._cause(batches)}")
         return values
 

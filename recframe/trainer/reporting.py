@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -36,7 +36,7 @@ def describe(result: Mapping[str, float]) -> str:
     return "  ".join(f"{name} {value}" for name, value in result.items())
 
 
-def with_bar(items: Iterable[T], total: int, title: str, show: bool, done: int = 0) -> Iterator[T]:
+def with_bar(items: Iterable[T], total: int, title: str, show: bool, done: int = 0) -> Generator[T]:
     """The items, with a progress bar if one is wanted and somebody can see it."""
     if not (show and sys.stderr.isatty()):
         yield from items

@@ -29,7 +29,7 @@ class Step:
         )
 
     def __call__(self, batches: Sequence[Interaction]) -> tuple[Tensor, bool]:
-        """The loss, and whether the step was taken. It is not if scaled gradients overflow or the loss is not finite."""
+        """The loss, and whether the step was taken. It is not if the loss or a scaled gradient is not finite."""
         loss = self.backward(batches)
         # On a GPU this check would stall every step, so the trainer checks the losses later instead.
         if (loss.is_cpu and not loss.isfinite()) or (self._loss_scale and not self._unscale(self._loss_scale)):

@@ -5,7 +5,7 @@ import logging
 import os
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import asdict
 from itertools import islice
@@ -161,7 +161,7 @@ class Trainer:
         out_of_steps = most_steps is not None and progress.step >= most_steps
         return progress.epoch >= self._epochs or out_of_steps or progress.stale > self.config["stopping_step"]
 
-    def _steps(self, data: TrainDataLoader, show_progress: bool) -> Iterator[bool]:
+    def _steps(self, data: TrainDataLoader, show_progress: bool) -> Generator[bool]:
         """Takes the current epoch's remaining steps. After each, yields whether the epoch is over."""
         progress, group = self.progress, self.config["accumulate_steps"]
         if isinstance(self.model, ClosedFormRecommender):

@@ -6,7 +6,7 @@ step t, with s_j = lr(t+j) * beta1^j / (1 - beta1^(t+j)) and r_j = sqrt(1 - beta
     sum_j s_j * m / (sqrt(v) / r_j + eps)  ~  a * m / (sqrt(v) * a / b + eps),   a = sum s_j,  b = sum s_j * r_j
 
 which is exact for eps = 0. The clock keeps a and b for every t, so a row needs only the step of its last update.
-AdamW's decay multiplies the result by the product of the skipped (1 - lr * decay), and s_j is divided by its part up to j.
+AdamW multiplies the result by the product of the skipped (1 - lr * decay), and divides s_j by its first j factors.
 """
 
 import copy

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 # With OpenMP, numba and torch share one pool of threads; two pools would spin against each other.
-numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "nogil": True}
@@ -33,7 +33,7 @@ _caller = threading.local()
 def launch(kernel: Callable[..., Any], *args: Any) -> Any:
     threads = torch.get_num_threads()
     if getattr(_caller, "threads", None) != threads:
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         torch.set_num_threads(threads)  # numba's start-up resets the count of the shared pool
         _caller.threads = threads
     return kernel(threads, *args)

@@ -93,7 +93,9 @@ def prefetch(typing: Any, memory: Any, index: Any) -> Any:
 def _filler(lanes: int) -> Any:
     @intrinsic
     def fill(typing: Any, value: Any) -> Any:
-        return Vector(lanes)(value), lambda context, builder, _, args: _as_vector(context, builder, *args, value, lanes)
+        return Vector(lanes)(value), lambda context, builder, _, args: _as_vector(
+            context, builder, args[0], value, lanes
+        )
 
     return fill
 
@@ -165,7 +167,7 @@ def _lanewise(emit_vectors: Callable[..., Any]) -> Any:
 def _define_operator(instruction: str, *operators: Any) -> None:
     operation = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
 
-    def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares this signature with the lambda's
+    def choose(left, right):  # numba compares this signature with the lambda's
         if isinstance(left, Vector) or isinstance(right, Vector):
             return lambda left, right: operation(left, right)
 

@@ -80,7 +80,7 @@ class TableOptimizer(torch.optim.Optimizer):
         return self.grad_norm(torch.inf).isfinite()
 
     def scale_grads(self, factor: float | Tensor) -> None:
-        """Multiply the gradient of the coming step, to clip it or to undo a loss scale. Call it after the last backward."""
+        """Multiply the coming step's gradient, to clip it or undo a loss scale. Call it after the last backward."""
         factor = torch.as_tensor(factor, dtype=torch.float32, device=self.tables[0].storage.weight.device)
         self._scale = factor.clone() if self._scale is None else self._scale * factor
 

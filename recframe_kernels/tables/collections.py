@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from recframe_kernels.jagged import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 from recframe_kernels.ops.layout import Bags, Feature
-from recframe_kernels.tables.dense import DenseTable, read
+from recframe_kernels.tables.dense import DenseTable, read, read_runs
 from recframe_kernels.tables.init import Init
 
 
@@ -88,15 +88,10 @@ class EmbeddingCollection(_Collection):
     def forward(self, features: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
         starts, batch = features.offset_per_key(), features.stride()
         keys = [features.index(name) for name in self._inputs]
-        sizes = [(starts[key + 1] - starts[key]) * dim for key, dim in zip(keys, self._dims, strict=True)]
-        layout = [
-            Feature(starts[key], starts[key + 1] - starts[key], out_start, dim)
-            for key, out_start, dim in zip(keys, accumulate(sizes, initial=0), self._dims, strict=False)
-        ]
-        rows = read(self._tables, layout, Bags(features.values()), (sum(sizes),)).split(sizes)
+        rows = read_runs(self._tables, features.values(), [(starts[key], starts[key + 1]) for key in keys])
         return {
-            name: JaggedTensor(part.view(-1, dim), offsets=features.offsets()[key * batch :][: batch + 1] - starts[key])
-            for name, key, dim, part in zip(self._outputs, keys, self._dims, rows, strict=True)
+            name: JaggedTensor(part, offsets=features.offsets()[key * batch : (key + 1) * batch + 1] - starts[key])
+            for name, key, part in zip(self._outputs, keys, rows, strict=True)
         }
 
 

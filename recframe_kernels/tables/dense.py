@@ -1,6 +1,7 @@
 """The dense table: one stored row per id, two differentiable reads, and a gradient that waits for the optimizer."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, Self
 
 import torch
@@ -45,7 +46,7 @@ class DenseTable(nn.Module):
         fill(rows, init or inverse_sqrt_uniform(num_embeddings, embedding_dim), seed)
         self._parameters["weight"] = weight = nn.Parameter(rows)
         self.storage = Storage(name, weight, salt=seed % 2**31)
-        self.contributions: list[tuple[Contribution, int]] = []  # each with the version of its gradient tensor
+        self._contributions: list[tuple[Contribution, int]] = []  # each with the version of its gradient tensor
 
     @property
     def weight(self) -> Tensor:
@@ -65,18 +66,22 @@ class DenseTable(nn.Module):
             return self(torch.arange(start, end, device=weight.device))
         return _CaughtUp.apply(weight, self.storage) if self.storage.lags else weight.float()
 
+    def contribute(self, part: Contribution) -> None:
+        if self.storage.weight.requires_grad:
+            self._contributions.append((part, part.gradient._version))
+
     def gradient(self) -> Gradient | None:
         """What backward has left since `zero_grad`, or None."""
         dense = self.storage.weight.grad
-        if dense is None and not self.contributions:
+        if dense is None and not self._contributions:
             return None
-        if any(part.gradient._version != version for part, version in self.contributions):
+        if any(part.gradient._version != version for part, version in self._contributions):
             raise RuntimeError(f"A gradient given to backward was changed in place before table {self.name!r} stepped.")
         dense = None if dense is None else dense.to_dense().float().contiguous()
-        return Gradient(self.storage, [part for part, _ in self.contributions], dense, every_row=dense is not None)
+        return Gradient(self.storage, [part for part, _ in self._contributions], dense, every_row=dense is not None)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self.contributions.clear()
+        self._contributions.clear()
         self.storage.weight.grad = None
 
     @torch.no_grad()
@@ -134,13 +139,25 @@ class DenseTable(nn.Module):
 def read(tables: Sequence[DenseTable], features: Sequence[Feature], bags: Bags, shape: Sequence[int]) -> Tensor:
     """`lookup`, differentiable in the tables and in the bags' weights, for ids of any integer dtype and strides."""
     ids, offsets, weights = bags
+    bags = Bags(_flat_ids(ids, tables), offsets if offsets is None else offsets.long().contiguous())
+    weights = None if weights is None else weights.float().contiguous()
+    return _Read.apply(_anchor(tables), weights, tables, features, bags, shape)
+
+
+def read_runs(tables: Sequence[DenseTable], ids: Tensor, runs: Sequence[tuple[int, int]]) -> tuple[Tensor, ...]:
+    """`tables[i](ids[start:end])` for each run (start, end), in one launch."""
+    return _ReadRuns.apply(_anchor(tables), tables, _flat_ids(ids, tables), runs)
+
+
+def _flat_ids(ids: Tensor, tables: Sequence[DenseTable]) -> Tensor:
     if ids.is_floating_point() and ids.numel():
         raise TypeError(f"Table {tables[0].name!r} takes integer ids, not {ids.dtype}.")
-    bags = Bags(ids.long().contiguous().view(-1), offsets if offsets is None else offsets.long().contiguous())
-    weights = None if weights is None else weights.float().contiguous()
-    # One trainable weight is enough to make autograd call backward.
-    anchor = next((table.storage.weight for table in tables if table.storage.weight.requires_grad), None)
-    return _Read.apply(anchor, weights, tables, features, bags, shape)
+    return ids.long().contiguous().view(-1)
+
+
+def _anchor(tables: Sequence[DenseTable]) -> Tensor | None:
+    """One trainable weight, which is enough to make autograd call backward."""
+    return next((table.storage.weight for table in tables if table.storage.weight.requires_grad), None)
 
 
 class _Read(torch.autograd.Function):
@@ -161,17 +178,44 @@ class _Read(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         # Copies, because the caller may refill its buffers for another micro-batch before the step.
-        bags = Bags(*(None if part is None else part.detach().clone() for part in ctx.saved_tensors))  # type: ignore[arg-type]
+        ids, *others = ctx.saved_tensors
+        bags = Bags(ids.clone(), *(None if part is None else part.detach().clone() for part in others))
         gradient = gradient.detach().contiguous()
         weights_gradient = torch.zeros_like(bags.ids, dtype=torch.float32) if ctx.needs_input_grad[1] else None
         for table, feature in zip(ctx.tables, ctx.features, strict=True):
-            if table.storage.weight.requires_grad:
-                table.contributions.append((Contribution(bags, feature, gradient), gradient._version))
+            table.contribute(Contribution(bags, feature, gradient))
             if weights_gradient is not None:
                 span, bag, scale = members(bags._replace(weights=None), feature)
                 per_id = feature_view(gradient, feature, table.embedding_dim)[bag]
                 weights_gradient[span] += scale * (per_id * table(bags.ids[span])).sum(1)
         return None, weights_gradient, None, None, None, None
+
+
+class _ReadRuns(torch.autograd.Function):
+    """A result for each run, since splitting a single one would copy the whole gradient in backward."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, anchor: Tensor | None, tables: Sequence[DenseTable], ids: Tensor, runs: Sequence[tuple[int, int]]
+    ) -> tuple[Tensor, ...]:
+        ctx.tables, ctx.runs = tables, runs
+        ctx.save_for_backward(ids)
+        ctx.set_materialize_grads(False)
+        shapes = [(end - start, table.embedding_dim) for table, (start, end) in zip(tables, runs, strict=True)]
+        sizes = [count * dim for count, dim in shapes]
+        places = zip(runs, shapes, accumulate(sizes, initial=0), strict=False)
+        features = [Feature(start, count, out_start, dim) for (start, _), (count, dim), out_start in places]
+        rows = lookup([table.storage for table in tables], features, Bags(ids), (sum(sizes),))
+        return tuple(part.view(shape) for part, shape in zip(rows.split(sizes), shapes, strict=True))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, ...]:
+        ids = ctx.saved_tensors[0].clone()
+        for table, (start, end), gradient in zip(ctx.tables, ctx.runs, gradients, strict=True):
+            if gradient is not None:
+                feature = Feature(0, end - start, 0, table.embedding_dim)
+                table.contribute(Contribution(Bags(ids[start:end]), feature, gradient.detach().contiguous()))
+        return None, None, None, None
 
 
 class _CaughtUp(torch.autograd.Function):

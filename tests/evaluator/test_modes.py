@@ -65,7 +65,12 @@ def test_the_history_is_masked_unless_items_are_repeatable(evaluate, presplit, m
 @pytest.mark.parametrize("model", [FixedGeneral, FixedSequential])
 def test_short_lists_hold_no_masked_item_and_a_repeated_target_is_not_masked(evaluate, presplit, model):
     data = presplit(train="u a, u b, v d, v a", valid="u c", test="u a")
-    settings = {"scores": dict(a=4, b=3, c=2, d=1), "metrics": ["Hit", "Lists"], "topk": 3, "repeatable": False} | data
+    settings = {
+        "scores": {"a": 4, "b": 3, "c": 2, "d": 1},
+        "metrics": ["Hit", "Lists"],
+        "topk": 3,
+        "repeatable": False,
+    } | data
     assert evaluate(model, "valid", **settings)["lists"] == [[4, 3, 0]]  # c and d
     assert evaluate(model, "test", **settings)["lists"] == [[1, 3, 0]]  # a and d
 
@@ -81,7 +86,7 @@ def test_ties_do_not_favour_the_target_and_nan_is_an_error(evaluate, presplit, m
 
 def test_labelled_rows_give_auc_and_rank_within_each_user(evaluate, presplit):
     data = presplit(LABELLED, train="u e 1", test="u a 0, v c 1, u b 1, v d 0, w a 0")
-    settings = {"scores": dict(a=0.9, b=0.8, c=0.3, d=0.1), "eval_args": {"mode": "labeled"}, "topk": 2}
+    settings = {"scores": {"a": 0.9, "b": 0.8, "c": 0.3, "d": 0.1}, "eval_args": {"mode": "labeled"}, "topk": 2}
     result = evaluate(metrics=["AUC", "NDCG"], **settings, **data)
     assert result == {"auc": round(2 / 6, 4), "ndcg@2": round((0.63093 + 1) / 2, 4)}
     with pytest.raises(DataError, match=r"label|threshold"):
@@ -153,6 +158,6 @@ def test_a_users_own_metrics_get_the_structs_that_they_ask_for(evaluate, prespli
             return dataobject | {"rec.score": dataobject.get("rec.score").tolist(), "rec.topk": None}
 
     data = presplit(train="u a, v b, v c", test="u c")
-    result = evaluate(scores=dict(a=3, b=2, c=1), metrics=["misses", "Structs"], topk=2, **data)
+    result = evaluate(scores={"a": 3, "b": 2, "c": 1}, metrics=["misses", "Structs"], topk=2, **data)
     assert (result["misses@2"], result["data.num_users"], result["data.count_users"]) == (1, 3, {1: 1, 2: 2})
     assert result["rec.score"] == [[-torch.inf, -torch.inf, 2, 1]]

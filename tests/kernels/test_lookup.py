@@ -87,6 +87,11 @@ def test_unpooled_rows_are_the_tables_rows(backend, dims, dtype, batch_size, see
         assert torch.equal(out[name].values(), expected.float())
         assert torch.equal(out[name].lengths(), batch[feature].lengths())
 
+    (out["y@b"].values().sum() + out["x"].values().sum()).backward()
+    before = tables.embeddings["b"].weight.detach().clone()
+    TableOptimizer(tables.embeddings["b"], "sgd", lr=1).step()
+    assert_close(tables.embeddings["b"].weight, before - batch["y"].values().bincount(minlength=9)[:, None])
+
 
 @pytest.mark.parametrize("pooling", ["sum", "mean"])
 def test_weights_of_ids_get_their_gradient(backend, pooling):
@@ -112,7 +117,7 @@ def test_ids_may_have_any_shape_strides_and_integer_type(backend):
 def test_an_id_outside_its_table_is_named_and_left_as_it_is(backend, bad):
     configs = [EmbeddingBagConfig(name=name, num_embeddings=10, embedding_dim=4) for name in ("first", "second")]
     tables, ids = EmbeddingBagCollection(configs, device=backend), tensor([bad, 3], device=backend)
-    with pytest.raises(IndexError, match=f"Id {bad} is outside table 'first'"):  # noqa: PT012
+    with pytest.raises(IndexError, match=f"Id {bad} is outside table 'first'"):
         tables(KeyedJaggedTensor(["first", "second"], ids, lengths=tensor([1, 1]))).values().cpu()
         tables.embedding_bags["second"](ids[1:])  # a GPU reports at the first lookup after a synchronisation
     assert ids.tolist() == [bad, 3]

@@ -38,8 +38,8 @@ class WindowDataLoader(TrainDataLoader):
     def _recipes(self, epoch: int, start: int) -> Iterator[Recipe]:
         order, count = self._order(len(self._windows), epoch), len(self)
         done = torch.arange(count + 1)
-        ends = torch.searchsorted(self._windows.lengths[order].cumsum(0), done * self.step, right=True)
-        ends = ((ends - done).cummax(0).values.clamp(max=len(order) - count) + done).tolist()  # no batch is empty
+        fitting = torch.searchsorted(self._windows.lengths[order].cumsum(0), done * self.step, right=True)
+        ends = ((fitting - done).cummax(0).values.clamp(max=len(order) - count) + done).tolist()  # no batch is empty
         ends[-1] = len(order)
         for batch in range(start, count):
             windows = self._windows[order[ends[batch] : ends[batch + 1]]]

@@ -17,8 +17,8 @@ class CatalogueMetric(AbstractMetric):
         raise NotImplementedError
 
     def calculate_metric(self, dataobject: DataStruct) -> dict[str, float]:
-        lists, counts = dataobject.get("rec.items").numpy(), dataobject.get("data.count_items")
-        trained = np.zeros(dataobject.get("data.num_items"))
+        lists, counts = dataobject["rec.items"].numpy(), dataobject["data.count_items"]
+        trained = np.zeros(dataobject["data.num_items"])
         trained[list(counts)] = list(counts.values())
         shown = {k: np.bincount(lists[:, :k].ravel(), minlength=len(trained)) for k in self.topk}
         return {

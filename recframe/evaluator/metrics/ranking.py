@@ -58,7 +58,7 @@ class GAUC(AbstractMetric):
     metric_need = ["rec.meanrank"]
 
     def calculate_metric(self, dataobject: DataStruct) -> dict[str, float]:
-        table = dataobject.get("rec.meanrank").numpy()
+        table = dataobject["rec.meanrank"].numpy()
         rank_sum, candidates, positives = table[table[:, 1] > table[:, 2]].T
         ordered_pairs = (candidates + 1) * positives - positives * (positives + 1) / 2 - rank_sum
         value = (ordered_pairs / (candidates - positives)).sum() / positives.sum() if len(positives) else np.nan

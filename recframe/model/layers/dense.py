@@ -51,7 +51,7 @@ class Dice(nn.Module):
 
 def activation_layer(activation_name: str | type[nn.Module] | None = "relu", emb_dim: int = 1) -> nn.Module | None:
     if not isinstance(activation_name, str):
-        return activation_name and activation_name()
+        return activation_name() if activation_name else None
     name = activation_name.lower()
     if name not in (*_ACTIVATIONS, "dice", "none"):
         raise ValueError(f"Unknown activation {activation_name!r}; choose from {', '.join(_ACTIVATIONS)}, dice, none.")

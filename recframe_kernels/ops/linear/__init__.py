@@ -1,4 +1,4 @@
-"""A linear layer. On the CPU it runs on oneDNN, which on AMD cores is over twice as fast as the MKL behind `torch.mm`."""
+"""A linear layer. On the CPU it runs on oneDNN, which on AMD cores is twice as fast as the MKL behind `torch.mm`."""
 
 from torch import Tensor
 

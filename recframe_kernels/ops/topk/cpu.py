@@ -38,7 +38,7 @@ def _topk_rows(
     values: np.ndarray,
     best: np.ndarray,
 ) -> None:
-    """Keeps a heap with the worst of the k at its root. Few blocks hold a score above that; the rest cost one compare."""
+    """A heap keeps the worst of the k at its root. Few blocks have a score above that; others cost one compare."""
     width, k = scores.shape[1], best.shape[1]
     excluded = np.zeros(width, np.bool_)
     heap_scores, heap_columns = np.empty(k, np.float32), np.empty(k, np.int64)
@@ -68,7 +68,7 @@ def _replace_root(scores: np.ndarray, columns: np.ndarray, size: int, score: flo
     at = 0
     while 2 * at + 1 < size:
         left, right = 2 * at + 1, min(2 * at + 2, size - 1)
-        child = left + np.int64(_is_worse(scores[right], columns[right], scores[left], columns[left]))
+        child = left + int(_is_worse(scores[right], columns[right], scores[left], columns[left]))
         if not _is_worse(scores[child], columns[child], score, column):
             break
         scores[at], columns[at] = scores[child], columns[child]

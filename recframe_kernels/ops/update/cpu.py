@@ -31,7 +31,7 @@ def update(rule: Rule, gradients: Sequence[Gradient], scale: Tensor | None) -> N
 
 def sum_duplicates(gradients: Sequence[Gradient]) -> list[tuple[Tensor, Tensor]]:
     groups, ids = group(gradients), []
-    for gradient, first, count in zip(gradients, groups.first, groups.count, strict=False):
+    for gradient, first, count in zip(gradients, groups.first, groups.size, strict=False):
         touched = torch.from_numpy(groups.rows[first : first + count])
         ids.append(torch.arange(len(gradient.table.weight)) if gradient.every_row else touched)
     sums = [
@@ -101,7 +101,7 @@ def _update_share(
         dense, sums = pointer(job[_DENSE], np.float32), pointer(job[_SUMS], np.float32)
         step = _read_step(table, rule, scale, job[SALT])
         g = np.empty(dim + LANES, np.float32)
-        first, end = groups.first[t], groups.first[t] + groups.count[t]
+        first, end = groups.first[t], groups.first[t] + groups.size[t]
         last_entry = starts[end] - 1
         if every_row:
             low, high = share(table.rows, thread, threads)

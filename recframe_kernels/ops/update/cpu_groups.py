@@ -15,10 +15,10 @@ _SOURCE_COLUMNS = 10
 
 
 class Groups(NamedTuple):
-    """Table t owns groups `first[t]` to `first[t] + count[t]`. Group g sums entries `starts[g]` to `starts[g + 1]`."""
+    """Table t owns groups `first[t]` to `first[t] + size[t]`. Group g sums entries `starts[g]` to `starts[g + 1]`."""
 
     first: np.ndarray
-    count: np.ndarray
+    size: np.ndarray
     rows: np.ndarray  # the table row of each group, ascending within a table
     starts: np.ndarray
     places: np.ndarray  # where each entry's gradient lies in memory, in float32s from address 0
@@ -78,7 +78,7 @@ def _group_table(
         if source[0] == t:
             entry = _list_entries(source, entry, keys, entry_places, entry_factors)
     keys = _sort(keys, table_rows)
-    group, previous = begin, -1
+    group, previous = begin, np.int64(-1)
     for k in range(size):
         row, unsorted = np.int64(keys[k] >> np.uint64(32)), np.uint32(keys[k])
         at, slot = np.uint64(begin + k), np.uint64(group)  # unsigned, so that numba tests no index for its sign
