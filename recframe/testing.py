@@ -50,12 +50,14 @@ class ModelContract:
         scorer = Scorer(model, test_data.rows, dataset.item_num, 64, config["device"])
         with model.scoring():
             predicted = model.predict(pairs.to(config["device"])).view(len(users), -1).float().cpu()
-            ranked = torch.cat(list(scorer.catalogue(queries))).cpu()[:, items]
+            everything = torch.cat(list(scorer.catalogue(queries))).cpu()
+            best, _ = scorer.best(queries, 5, Ragged.from_lengths(items[:0], torch.zeros_like(users)))
             lists = Ragged(items.repeat(len(users)), torch.arange(len(users) + 1) * len(items))
             sampled = scorer.candidates(queries, lists).view(len(users), -1)
         assert predicted.std() > 0, "every score is the same"
-        assert_close(ranked, predicted)
+        assert_close(everything[:, items], predicted)
         assert_close(sampled, predicted)
+        assert_close(best, everything.topk(5).values)
 
     def test_a_loaded_model_gives_the_saved_ones_result(self, tmp_path: Path) -> None:
         result = self.run(tmp_path)

@@ -1,7 +1,7 @@
 """Reduces scores, as they come, to the structs from which metrics are computed once, on the whole."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -9,8 +9,8 @@ from torch import Tensor
 
 from recframe.data.dataset import Dataset
 from recframe.data.ragged import Ragged
-from recframe.evaluator.scoring import refuse_nan, rows_per_tile
-from recframe_kernels import masked_topk
+from recframe.evaluator.scoring import refuse_nan
+from recframe_kernels.ops.topk import rows_per_tile, topk_of_tiles
 
 STRUCTS = {
     "rec.topk": "[queries, k + 1]: whether each rank is a hit, and then the number of positives",
@@ -36,11 +36,18 @@ class Collector:
     def __init__(self, needs: Collection[str], k: int) -> None:
         self.needs, self.k = needs, k
         self.needs_ranks = bool({"rec.topk", "rec.items", "rec.meanrank"} & set(needs))
+        self.needs_all_scores = bool({"rec.score", "rec.meanrank"} & set(needs))
         self._parts: dict[str, list[Tensor]] = defaultdict(list)
+
+    def add_lists(self, best: Tensor, positives: Ragged, items: Tensor | None = None) -> None:
+        """Each query's k best columns, -1 where they ran out. They are the item ids, unless `items` gives those."""
+        hits = positives.holds(Ragged(best.flatten(), torch.arange(len(best) + 1) * self.k)).view(best.shape)
+        self._add("rec.topk", torch.cat([hits, positives.lengths[:, None]], 1).int())
+        self._add("rec.items", (best if items is None else items).masked_fill(best < 0, 0))
 
     def add_catalogue(self, tiles: Iterable[Tensor], positives: Ragged, masked: Ragged) -> None:
         """Queries with scores for every item, in tiles of consecutive queries. The tiles are overwritten."""
-        self._add_lists(self._rank(tiles, positives, masked, keeps_scores="rec.score" in self.needs), positives)
+        self.add_lists(self._rank(tiles, positives, masked), positives)
 
     def add_values(self, scores: Tensor, labels: Tensor) -> None:
         refuse_nan(scores)
@@ -59,8 +66,8 @@ class Collector:
             (tile := lists.padded(rows)).masked_fill_(torch.arange(tile.shape[1]) >= lengths[rows, None], -torch.inf)
             for rows in torch.arange(len(items)).split(rows_per_tile(int(lengths.max()), scores.device))
         )
-        best = self._rank(tiles, positives, None, keeps_scores=False)
-        self._add_lists(best, positives, items.values[(items.offsets[:-1, None] + best).clamp_(min=0)].long())
+        best = self._rank(tiles, positives, None)
+        self.add_lists(best, positives, items.values[(items.offsets[:-1, None] + best).clamp_(min=0)].long())
 
     def get_data_struct(self, train: Dataset) -> DataStruct:
         structs: DataStruct = {name: torch.cat(parts) for name, parts in self._parts.items()}
@@ -70,41 +77,28 @@ class Collector:
         if name in self.needs:
             self._parts[name].append(part.cpu())
 
-    def _add_lists(self, best: Tensor, positives: Ragged, items: Tensor | None = None) -> None:
-        hits = positives.holds(Ragged(best.flatten(), torch.arange(len(best) + 1) * self.k)).view(best.shape)
-        self._add("rec.topk", torch.cat([hits, positives.lengths[:, None]], 1).int())
-        self._add("rec.items", (best if items is None else items).masked_fill(best < 0, 0))
+    def _rank(self, tiles: Iterable[Tensor], positives: Ragged, masked: Ragged | None) -> Tensor:
+        """The best k columns of each query. A positive goes behind the columns that it ties with."""
 
-    def _rank(self, tiles: Iterable[Tensor], positives: Ragged, masked: Ragged | None, keeps_scores: bool) -> Tensor:
-        """The best k columns of each query, with -1 where they run out."""
-        bounds, owners, start, tops = positives.offsets.tolist(), positives.row_ids(), 0, []
-        for scores in tiles:
-            end, device = start + len(scores), scores.device
-            if not start:
-                owners, columns = owners.to(device), positives.values.to(device, torch.int64)
-                masked = masked and Ragged(masked.values.long(), masked.offsets).to(device)
-            span = slice(bounds[start], bounds[end])
-            targets = owners[span] - start, columns[span]
-            exclude = (masked.values, masked.offsets[start : end + 1]) if masked else None
-            if keeps_scores or "rec.meanrank" in self.needs:
+        def watched() -> Iterator[Tensor]:
+            rows = torch.arange(len(positives))
+            for scores in tiles:
+                these, rows = rows[: len(scores)], rows[len(scores) :]
                 if masked:
-                    hidden = masked[torch.arange(start, end, device=device)]
-                    scores[hidden.row_ids(), hidden.values] = -torch.inf
-                self._add("rec.meanrank", _mean_ranks(scores, *targets))
-                if keeps_scores:
-                    self._add("rec.score", scores.clone())
-            # One step down to the next float puts a target behind the items that it ties with.
-            scores[targets] = scores[targets].nextafter(scores.new_full((), -torch.inf))
-            tops.append(masked_topk(scores, self.k, exclude))
-            start = end
-        values, best = (torch.cat(parts).cpu() for parts in zip(*tops, strict=True))
+                    scores[masked[these].row_ids(), masked[these].values] = -torch.inf
+                    if "rec.score" in self.needs:
+                        self._add("rec.score", scores.clone())
+                if "rec.meanrank" in self.needs:
+                    self._add("rec.meanrank", _mean_ranks(scores, positives[these].to(scores.device)))
+                yield scores
+
+        values, best = topk_of_tiles(watched(), self.k, demote=(positives.values, positives.offsets))
         refuse_nan(values)
-        return best
+        return best.cpu()
 
 
-def _mean_ranks(scores: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    positives = torch.bincount(rows, minlength=len(scores))
-    targets = Ragged.from_lengths(scores[rows, columns], positives).padded()
+def _mean_ranks(scores: Tensor, columns: Ragged) -> Tensor:
+    positives, targets = columns.lengths, scores.gather(1, columns.padded().long())
     ascending, candidates = scores.sort(1).values, (scores > -torch.inf).sum(1)
     below, up_to = (torch.searchsorted(ascending, targets, side=side) for side in ("left", "right"))
     ranks = (scores.shape[1] - (below + up_to - 1).double() / 2).clamp(max=candidates[:, None])  # ties share the mean

@@ -54,10 +54,13 @@ class Evaluator:
             for batch in data if batches is None else batches:
                 if isinstance(batch, Interaction):
                     labelled.append(scorer.rows(batch))
-                elif batch.masked is not None:
+                elif batch.masked is None:
+                    _add_sampled(collector, scorer, batch)
+                elif collector.needs_all_scores:
                     collector.add_catalogue(scorer.catalogue(batch.interaction), batch.positives, batch.masked)
                 else:
-                    _add_sampled(collector, scorer, batch)
+                    _, best = scorer.best(batch.interaction, collector.k, batch.masked, demoted=batch.positives)
+                    collector.add_lists(best, batch.positives)
         check_faults()
         if labelled:
             _add_labelled(collector, torch.cat(labelled), data)

@@ -10,13 +10,10 @@ from recframe.data.interaction import Interaction
 from recframe.data.loaders.rows import Rows
 from recframe.data.ragged import Ragged
 from recframe.model.base import AbstractRecommender, InnerProduct
+from recframe_kernels.ops.top_products import top_products
+from recframe_kernels.ops.topk import rows_per_tile, topk_of_tiles
 
-_SCORES_PER_TILE = {"cpu": 1 << 22, "cuda": 1 << 27}  # on the CPU a tile should stay in the cache
 _MOST_PAIRS = 1 << 16
-
-
-def rows_per_tile(width: int, device: torch.device) -> int:
-    return max(1, _SCORES_PER_TILE.get(device.type, 1 << 24) // width)
 
 
 def refuse_nan(scores: Tensor) -> None:
@@ -62,12 +59,32 @@ class Scorer:
         queries, model, size = queries.to(self._device), self._model, rows_per_tile(self._item_num, self._device)
         if self._inherits("full_sort_predict"):
             assert isinstance(model, InnerProduct)
-            tiles = (model.score_all_items(vectors) for vectors in model.query_vectors(queries).split(size))
+            tiles = (model.score_all_items(vectors).float() for vectors in model.query_vectors(queries).split(size))
         else:
             tiles = (self._all_items(queries[start : start + size]) for start in range(0, len(queries), size))
         for tile in tiles:
             tile[:, 0] = -torch.inf
             yield tile
+
+    def best(
+        self, queries: Interaction, k: int, masked: Ragged, demoted: Ragged | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The scores and ids of each query's k best items, on the CPU, with id -1 where they run out.
+
+        `demoted` items lose their ties.
+        """
+        model, lists = self._model, [(each.values, each.offsets) for each in (masked, demoted) if each is not None]
+        if self._inherits("full_sort_predict"):
+            assert isinstance(model, InnerProduct)
+            lists = [(ids - 1, offsets) for ids, offsets in lists]  # without the pad, item i is column i - 1
+            scores, items = top_products(
+                model.query_vectors(queries.to(self._device)), model.all_items()[1:], k, *lists
+            )
+            items = items.where(items < 0, items + 1)
+        else:
+            scores, items = topk_of_tiles(self.catalogue(queries), k, *lists)
+        refuse_nan(scores)
+        return scores.cpu(), items.cpu()
 
     def _inherits(self, method: str) -> bool:
         return getattr(type(self._model), method) is getattr(InnerProduct, method)

@@ -134,14 +134,15 @@ class InnerProduct(AbstractRecommender):
         return self.score_items(self.query_vectors(interaction), interaction[self.ITEM_ID])
 
     def score_items(self, queries: Tensor, items: Tensor) -> Tensor:
-        return (queries * self._all_items().index_select(0, items)).sum(1)
+        return (queries * self.all_items().index_select(0, items)).sum(1)
 
     def full_sort_predict(self, interaction: Interaction) -> Tensor:
         return self.score_all_items(self.query_vectors(interaction))
 
     def score_all_items(self, queries: Tensor) -> Tensor:
-        return linear(queries, self._all_items())
+        return linear(queries, self.all_items())
 
     @cached_while_scoring
-    def _all_items(self) -> Tensor:
+    def all_items(self) -> Tensor:
+        """`item_vectors()`, once per evaluation."""
         return self.item_vectors()

@@ -12,10 +12,9 @@ from recframe.config.errors import DataError
 from recframe.data.interaction import Interaction
 from recframe.data.loaders.rows import Rows
 from recframe.data.snapshot import Snapshot
-from recframe.evaluator.scoring import Scorer, refuse_nan
+from recframe.evaluator.scoring import Scorer
 from recframe.trainer.checkpoint import Checkpoint
 from recframe.trainer.restoring import load_model_state
-from recframe_kernels import masked_topk
 
 
 class Recommender:
@@ -46,13 +45,8 @@ class Recommender:
         with self.model.scoring():
             for batch in ids.split(config["eval_batch_size"]) if len(ids) else ():
                 assert self._data.seen is not None
-                seen, start = self._data.seen[batch], 0
-                for tile in scorer.catalogue(self._queries(batch)):
-                    values, items = masked_topk(tile, k, (seen.values, seen.offsets[start : start + len(tile) + 1]))
-                    tops.append((values.cpu(), items.cpu()))
-                    start += len(tile)
+                tops.append(scorer.best(self._queries(batch), k, self._data.seen[batch]))
         scores, items = (torch.cat(parts) for parts in zip(*tops, strict=True))
-        refuse_nan(scores)
         rows, ranks = (items >= 0).nonzero().T
         return pd.DataFrame(
             {

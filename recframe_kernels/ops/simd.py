@@ -19,6 +19,7 @@ from recframe_kernels.ops.jit import inlined
 
 LANES = 16 if "+avx512f" in get_host_cpu_features() else 8
 WIDE = 4 * LANES
+PANEL = 64 if LANES == 16 else 16  # six such vectors, and one to multiply by, fit the registers
 
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
@@ -123,8 +124,8 @@ def _loader(lanes: int) -> Any:
 
 
 # full(x) has x in every lane. load(memory, index, count) reads at most `count` elements; the other lanes are zero.
-full, full_wide = _filler(LANES), _filler(WIDE)
-load, load_wide = _loader(LANES), _loader(WIDE)
+full, full_wide, full_panel = map(_filler, (LANES, WIDE, PANEL))
+load, load_wide, load_panel = map(_loader, (LANES, WIDE, PANEL))
 
 
 @intrinsic

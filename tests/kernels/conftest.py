@@ -18,7 +18,7 @@ def backend(request):
         yield torch.device("cuda" if request.param == "cuda" and torch.cuda.is_available() else "cpu")
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def interpreted(backend):
     """Whether kernels run in Triton's interpreter, which needs smaller inputs."""
     return backend.type == "cpu" and backend_for(backend) == "cuda"

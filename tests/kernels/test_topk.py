@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch import tensor
 
 from recframe_kernels import masked_topk
+from recframe_kernels.ops.top_products import top_products
 
 
 @settings(max_examples=25)
@@ -44,3 +45,32 @@ def test_exclusions_that_do_not_fit_are_refused():
         masked_topk(torch.zeros(2, 3), 1, (tensor([1]), tensor([0, 1])))
     with pytest.raises(IndexError, match="outside the 3 columns"):
         masked_topk(torch.zeros(1, 3), 1, (tensor([3]), tensor([0, 1])))
+
+
+@settings(max_examples=15)
+@given(
+    rows=st.sampled_from([1, 7, 205]),
+    width=st.sampled_from([1, 64, 150]),
+    dim=st.sampled_from([1, 5, 64]),
+    k=st.sampled_from([1, 10, 160]),
+    seed=st.integers(0, 99),
+)
+def test_top_products_match_a_sort_of_exact_scores(backend, interpreted, rows, width, dim, k, seed):
+    torch.manual_seed(seed)
+    rows = min(rows, 7) if interpreted else rows
+    queries, items = (torch.randint(-2, 3, (count, dim)).float() for count in (rows, width))  # whole numbers tie often
+    excluded, demoted = (torch.rand(rows, width) < 0.2 for _ in range(2))
+    lists = [(mask.nonzero()[:, 1], torch.cat([tensor([0]), mask.sum(1).cumsum(0)])) for mask in (excluded, demoted)]
+    values, best = top_products(queries.to(backend), items.to(backend), k, *lists)
+    scores = torch.nn.functional.pad(
+        (queries @ items.T - 0.01 * demoted).masked_fill(excluded, -torch.inf), (0, k), value=-torch.inf
+    )
+    expected = scores.sort(descending=True, stable=True)
+    assert torch.equal(best.cpu(), expected.indices.masked_fill(expected.values == -torch.inf, -1)[:, :k])
+    torch.testing.assert_close(values.cpu(), expected.values[:, :k].round())
+
+
+def test_a_nan_product_comes_first(backend):
+    items = tensor([[1.0], [torch.nan], [3.0]], device=backend)
+    values, best = top_products(torch.ones(1, 1, device=backend), items, 2)
+    assert (best.tolist(), values.isnan().tolist()) == ([[1, 2]], [[True, False]])

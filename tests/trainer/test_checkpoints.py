@@ -43,7 +43,7 @@ def test_ctrl_c_in_an_epoch_leaves_a_run_that_resumes_to_the_same_bits(quiet, tm
             signal.raise_signal(signal.SIGINT)
         return step(trainer, *batches)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Trainer, "train_step", interrupted_step)
         run_recframe(model, config_dict=settings | {"checkpoint_dir": str(tmp_path)})
     (folder,) = tmp_path.glob(f"{model}-*")
