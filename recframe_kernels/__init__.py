@@ -13,6 +13,7 @@ from recframe_kernels.tables.collections import (
 )
 from recframe_kernels.tables.dense import DenseTable
 from recframe_kernels.tables.init import Normal, Uniform
+from recframe_kernels.tables.products import row_products
 
 __all__ = [
     "DenseTable",
@@ -29,5 +30,6 @@ __all__ = [
     "backend_for",
     "check_faults",
     "masked_topk",
+    "row_products",
     "use_backend",
 ]

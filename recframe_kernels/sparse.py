@@ -18,17 +18,22 @@ def sparse_product(matrix: Bags, dense: Tensor) -> Tensor:
     )
 
 
-def symmetric_product(matrix: Bags, dense: Tensor) -> Tensor:
-    """The same for a symmetric matrix, and differentiable in `dense`: backward is the same product."""
-    return _SymmetricProduct.apply(dense, matrix)
+def symmetric_mean_of_powers(matrix: Bags, dense: Tensor, highest: int) -> Tensor:
+    """The mean of `matrix^p @ dense` over p from 0 to `highest`, differentiable in `dense` if the matrix is symmetric."""
+    return _MeanOfPowers.apply(dense, matrix, highest) if highest else dense
 
 
-class _SymmetricProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, dense: Tensor, matrix: Bags) -> Tensor:
-        ctx.matrix = matrix
-        return sparse_product(matrix, dense)
+class _MeanOfPowers(torch.autograd.Function):
+    """By Horner's rule, which keeps no power. The operator is symmetric too, so backward is the same call."""
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return symmetric_product(ctx.matrix, gradient), None
+    def forward(ctx: Any, dense: Tensor, matrix: Bags, highest: int) -> Tensor:
+        ctx.matrix, ctx.highest = matrix, highest
+        total = dense
+        for _ in range(highest):
+            total = sparse_product(matrix, total).add_(dense)
+        return total.div_(highest + 1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return symmetric_mean_of_powers(ctx.matrix, gradient, ctx.highest), None, None

@@ -62,7 +62,7 @@ class Catalog:
         """Rows of a column (default all) as int64 or float32, with lists padded to the field's longest."""
         if isinstance(column, Ragged):
             return widen(column.padded(rows, self.field2seqlen[field]))
-        return widen(column if rows is None else column[rows])
+        return widen(column if rows is None else column.index_select(0, rows))
 
     def to_interaction(self, columns: Columns, rows: Tensor | None = None) -> Interaction:
         return Interaction({field: self.dense(field, column, rows) for field, column in columns.items()})

@@ -1,4 +1,4 @@
-"""Negative items. Each draw is a hash of (seed, key, attempt), so it depends on no batch, thread or earlier draw."""
+"""Shuffles and negative items. Each draw is a hash of (seed, key, attempt), and depends on no batch or thread."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from recframe.data.dataset import Dataset
 from recframe.data.ragged import Ragged, offsets_of
-from recframe_kernels.ops.jit import inlined, launch, parallel_kernel, routine, share
+from recframe_kernels.ops.jit import inlined, launch, parallel_kernel, routine, serial_kernel, share
 
 _ATTEMPTS = 32  # rejected draws per negative, after which the allowed items are listed instead
 
@@ -17,6 +17,12 @@ _ATTEMPTS = 32  # rejected draws per negative, after which the allowed items are
 def stream_seed(*parts: int) -> int:
     """One seed for each tuple, such as (seed, purpose, epoch)."""
     return int(np.random.SeedSequence(parts).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+def permutation(seed: int, count: int) -> Tensor:
+    order = np.arange(count, dtype=np.int32)  # half the size of int64, and so more often in the cache
+    _shuffle(seed, order)
+    return torch.from_numpy(order)
 
 
 class NegativeSampler:
@@ -40,10 +46,10 @@ class NegativeSampler:
         return blocked < drawable.sum()
 
     def draw(self, seed: int, keys: Tensor, excluded: Ragged, owners: Tensor, count: int) -> Tensor:
-        """[len(keys), count], with replacement. Row i avoids `excluded[owners[i]]`, which is ascending."""
-        out = np.empty((len(keys), count), np.int64)
-        lists = excluded.values.int().numpy(), excluded.offsets.numpy(), owners.long().numpy()
-        launch(_draw, seed, keys.numpy(), self._weights, self._cumulative, *lists, out)
+        """int32 [len(keys), count], with replacement. Row i avoids `excluded[owners[i]]`, which is ascending."""
+        out = np.empty((len(keys), count), np.int32)
+        lists = excluded.values.int().numpy(), excluded.offsets.numpy(), owners.int().numpy()
+        launch(_draw, seed, keys.int().numpy(), self._weights, self._cumulative, *lists, out)
         return torch.from_numpy(out)
 
     def draw_distinct(self, seed: int, keys: Tensor, excluded: Ragged, counts: Tensor) -> Ragged:
@@ -67,6 +73,13 @@ def _mix(x: Any) -> Any:
 @inlined
 def _unit(state: Any) -> float:
     return np.int64(state >> np.uint64(11)) * 2.0**-53
+
+
+@serial_kernel
+def _shuffle(seed: int, order: np.ndarray) -> None:
+    for i in range(len(order) - 1, 0, -1):
+        j = np.uint64(_unit(_mix(_mix(seed) ^ np.uint64(i))) * (i + 1))
+        order[i], order[j] = order[j], order[i]
 
 
 @inlined

@@ -11,7 +11,7 @@ from recframe.data.dataset import Dataset
 from recframe.data.interaction import Interaction
 from recframe.model.abstract_recommender import InnerProduct, SequentialRecommender
 from recframe.model.layers import Packing
-from recframe.model.loss import BPRLoss, softmax_loss
+from recframe.model.loss import bpr_loss, softmax_loss
 
 
 class CausalSettings(Settings):
@@ -52,7 +52,7 @@ class CausalRecommender(InnerProduct, SequentialRecommender):
             return softmax_loss(states, self.item_vectors(), targets)
         candidates = self.vectors_of(torch.cat([targets[:, None], negatives.view(len(targets), -1)], 1))
         scores = (candidates * states[:, None]).sum(2)  # [targets, 1 + negatives]
-        return BPRLoss()(scores[:, :1], scores[:, 1:])
+        return bpr_loss(scores[:, :1], scores[:, 1:])
 
     def vectors_of(self, items: Tensor) -> Tensor:
         """`item_vectors()[items]`. A model that can read a few items for less should say how."""

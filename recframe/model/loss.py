@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recframe_kernels.ops.softmax_loss import softmax_loss as summed_softmax_loss
@@ -47,6 +48,11 @@ class EmbMarginLoss(nn.Module):
 
     def forward(self, *embeddings: Tensor) -> Tensor:
         return torch.stack([((embedding**self.power).sum(1) - 1).relu().sum() for embedding in embeddings]).sum()
+
+
+def bpr_loss(positive: Tensor, negative: Tensor) -> Tensor:
+    """The mean of -log sigmoid(positive - negative). Unlike `BPRLoss`, it still learns from a badly ordered pair."""
+    return F.softplus(negative - positive).mean()
 
 
 def softmax_loss(queries: Tensor, items: Tensor, targets: Tensor) -> Tensor:

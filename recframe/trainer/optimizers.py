@@ -73,8 +73,10 @@ class Optimizers:
             self.tables.scale_grads(factor)
 
     def step(self) -> None:
-        for optimizer in self._all:
+        for optimizer in self.dense:
             optimizer.step()
+        if self.tables:
+            self.tables.plain_step()
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [optimizer.state_dict() for optimizer in self._all]

@@ -1,5 +1,6 @@
 """One optimizer step: accumulation, mixed precision, loss scaling and clipping."""
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -32,7 +33,9 @@ class Step:
         """The loss, and whether the step was taken. It is not if the loss or a scaled gradient is not finite."""
         loss = self.backward(batches)
         # On a GPU this check would stall every step, so the trainer checks the losses later instead.
-        if (loss.is_cpu and not loss.isfinite()) or (self._loss_scale and not self._unscale(self._loss_scale)):
+        if (loss.is_cpu and not math.isfinite(loss.item())) or (
+            self._loss_scale and not self._unscale(self._loss_scale)
+        ):
             return loss, False
         self.clip()
         self.optimizers.step()
@@ -70,7 +73,7 @@ class Step:
         loss = loss if share is None else loss * share
         if loss.requires_grad:  # RecBole's closed-form models return a constant
             (loss * self._loss_scale if self._loss_scale else loss).backward()
-        return loss.detach().reshape(())
+        return loss.detach().reshape(()) if loss.dim() else loss.detach()
 
     def _targets(self, batch: Interaction) -> int:
         is_window = self._item_field in batch and batch[self._item_field].dim() == 2

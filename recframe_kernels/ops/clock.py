@@ -38,11 +38,11 @@ class Clock:
     @property
     def constants(self) -> tuple[float, float, float]:
         """(beta1, beta2, eps). Rows must be settled before these change, since a catch-up assumes them constant."""
-        return self.host[BETA1], self.host[BETA2], self.host[EPS]
+        return self.host.item(BETA1), self.host.item(BETA2), self.host.item(EPS)
 
     @property
     def has_closed_form(self) -> bool:
-        return self.host[BETA1] ** 2 < self.host[BETA2]
+        return self.host.item(BETA1) ** 2 < self.host.item(BETA2)
 
     def prepare(self, lr: float, betas: tuple[float, float], eps: float, l2: float, decay: float) -> None:
         """Publish the settings of step `now + 1`. Reads still see step `now`."""
@@ -80,16 +80,15 @@ class Clock:
         return self.fork()  # a plain deep copy would part the views of the buffer
 
     def _add_skipped_step(self) -> None:
-        now, history, host = self.now, self._history, self.host
-        history[now, LOG_KEPT] = history[now - 1, LOG_KEPT] + math.log1p(-host[LR] * host[DECAY])
-        first = min(max(1, now - self._window), now)  # row 0 stands for untouched rows, which have no momentum
-        recent = history[first:now]
-        powers = history[now - first : 0 : -1]
-        terms = powers[:, POWER1] * (host[LR] / host[CORRECTION1])
-        if host[DECAY]:
-            terms *= np.exp(recent[:, LOG_KEPT] - history[now, LOG_KEPT])
-        recent[:, SUM_A] += terms
-        recent[:, SUM_B] += terms * host[CORRECTION2] / np.sqrt(powers[:, POWER2])
+        now, history, window = self.now, self._history, self._fading.shape[1]
+        lr, _, _, _, _, decay, correction1, correction2 = self.host[LR:HEADER].tolist()
+        history[now, LOG_KEPT] = history[now - 1, LOG_KEPT] + math.log1p(-lr * decay)
+        first = max(1, now - window)  # row 0 stands for untouched rows, which have no momentum
+        fading = self._fading[:, window - (now - first) :]
+        if decay:
+            fading = fading * np.exp(history[first:now, LOG_KEPT] - history[now, LOG_KEPT])
+        history[first:now, SUM_A] += fading[0] * (lr / correction1)
+        history[first:now, SUM_B] += fading[1] * (lr / correction1 * correction2)
         self._publish(HEADER + first * COLUMNS, HEADER + (now + 1) * COLUMNS)
 
     def _adopt(self, buffer: np.ndarray, rows: int = 0) -> None:
@@ -98,11 +97,12 @@ class Clock:
         self._history = self.host[HEADER:].reshape(-1, COLUMNS)
         betas = self.host[BETA1 : BETA2 + 1]
         self._history[:, POWER1:] = betas ** np.arange(len(self._history))[:, None]
-        self._window = 0
+        self._fading = np.empty((2, 0))  # the parts of s_j and s_j * r_j that depend on j alone, by falling j
         if self.has_closed_form and betas[0] > 0:
-            self._window = math.ceil(math.log(_NEGLIGIBLE) / math.log(betas[0] / math.sqrt(betas[1])))
+            rates = np.array([[betas[0]], [betas[0] / math.sqrt(betas[1])]])
+            self._fading = rates ** np.arange(math.ceil(math.log(_NEGLIGIBLE, rates[1, 0])), 0, -1)
         self.tensor = torch.from_numpy(self.host).to(self.device)
 
     def _publish(self, start: int, end: int) -> None:
-        if self.device.type != "cpu":
+        if not self.tensor.is_cpu:
             self.tensor[start:end].copy_(torch.from_numpy(self.host[start:end]), non_blocking=True)

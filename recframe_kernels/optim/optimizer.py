@@ -89,12 +89,16 @@ class TableOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
+        self.plain_step()
+        return loss
+
+    def plain_step(self) -> None:
+        """`step` without torch.optim's hooks and profiler marks, which cost a small model a twentieth of its time."""
         if gradients := self._gradients():
             stepping = [gradient.table for gradient in gradients]
             self.prepare_step(stepping)
             self.apply_step(gradients)
             self.finish_step(stepping)
-        return loss
 
     # The three parts of step(). Only the middle one works on the device, so only it belongs in a CUDA graph.
 

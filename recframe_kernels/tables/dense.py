@@ -139,23 +139,23 @@ class DenseTable(nn.Module):
 def read(tables: Sequence[DenseTable], features: Sequence[Feature], bags: Bags, shape: Sequence[int]) -> Tensor:
     """`lookup`, differentiable in the tables and in the bags' weights, for ids of any integer dtype and strides."""
     ids, offsets, weights = bags
-    bags = Bags(_flat_ids(ids, tables), offsets if offsets is None else offsets.long().contiguous())
+    bags = Bags(flat_ids(ids, tables), offsets if offsets is None else offsets.long().contiguous())
     weights = None if weights is None else weights.float().contiguous()
-    return _Read.apply(_anchor(tables), weights, tables, features, bags, shape)
+    return _Read.apply(anchor(tables), weights, tables, features, bags, shape)
 
 
 def read_runs(tables: Sequence[DenseTable], ids: Tensor, runs: Sequence[tuple[int, int]]) -> tuple[Tensor, ...]:
     """`tables[i](ids[start:end])` for each run (start, end), in one launch."""
-    return _ReadRuns.apply(_anchor(tables), tables, _flat_ids(ids, tables), runs)
+    return _ReadRuns.apply(anchor(tables), tables, flat_ids(ids, tables), runs)
 
 
-def _flat_ids(ids: Tensor, tables: Sequence[DenseTable]) -> Tensor:
+def flat_ids(ids: Tensor, tables: Sequence[DenseTable]) -> Tensor:
     if ids.is_floating_point() and ids.numel():
         raise TypeError(f"Table {tables[0].name!r} takes integer ids, not {ids.dtype}.")
     return ids.long().contiguous().view(-1)
 
 
-def _anchor(tables: Sequence[DenseTable]) -> Tensor | None:
+def anchor(tables: Sequence[DenseTable]) -> Tensor | None:
     """One trainable weight, which is enough to make autograd call backward."""
     return next((table.storage.weight for table in tables if table.storage.weight.requires_grad), None)
 

@@ -15,7 +15,7 @@ from recframe_kernels.ops.layout import Bags
 from recframe_kernels.ops.linear import linear
 from recframe_kernels.ops.pairwise_dots import pairwise_dots
 from recframe_kernels.ops.softmax_loss import softmax_loss
-from recframe_kernels.sparse import symmetric_product
+from recframe_kernels.sparse import symmetric_mean_of_powers
 
 pytestmark = pytest.mark.parametrize("backend_name", ["reference", "cpu"])
 
@@ -124,11 +124,10 @@ def test_dropout_is_independent_seeded_and_shares_its_mask_with_backward(backend
         assert (gone & other).float().mean().item() == pytest.approx(0.04, abs=0.003)
 
 
-def test_symmetric_product(backend_name):
+def test_symmetric_mean_of_powers(backend_name):
     torch.manual_seed(1)
     half = torch.randn(30, 30) * (torch.rand(30, 30) < 0.1)
     matrix = csr_array((half + half.T).numpy())
     bags = Bags(torch.tensor(matrix.indices).long(), torch.tensor(matrix.indptr).long(), torch.tensor(matrix.data))
-    assert_same_function(
-        backend_name, lambda x: symmetric_product(bags, x), lambda x: (half + half.T).double() @ x, (30, 70)
-    )
+    mean = sum((half + half.T).double().matrix_power(power) for power in range(4)) / 4
+    assert_same_function(backend_name, lambda x: symmetric_mean_of_powers(bags, x, 3), lambda x: mean @ x, (30, 70))

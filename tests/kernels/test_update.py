@@ -7,7 +7,14 @@ from hypothesis import strategies as st
 from torch import nn, tensor
 from torch.testing import assert_close
 
-from recframe_kernels import DenseTable, EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, TableOptimizer
+from recframe_kernels import (
+    DenseTable,
+    EmbeddingBagCollection,
+    EmbeddingBagConfig,
+    KeyedJaggedTensor,
+    TableOptimizer,
+    row_products,
+)
 from recframe_kernels.optim.optimizer import LEARNERS
 
 TWINS = {
@@ -276,3 +283,20 @@ def test_misuse_is_named():
     upstream.zero_()
     with pytest.raises(RuntimeError, match="changed in place"):
         new.step()
+
+
+@pytest.mark.parametrize("dim", [1, 10, 83])
+@pytest.mark.parametrize("shared", [False, True])
+def test_row_products_train_as_separate_lookups_do(backend, dim, shared):
+    torch.manual_seed(0)
+    tables = [DenseTable(name, 9, dim, device=backend) for name in "ab"[shared:]]
+    twins = [twin_of(table) for table in tables]
+    optimizers = TableOptimizer(tables, "sgd", lr=0.1), torch.optim.SGD([twin.weight for twin in twins], lr=0.1)
+    left, *right = torch.randint(9, (4, 7), device=backend)
+    ours = row_products(tables[0], left, tables[-1], *right)
+    theirs = [(twins[0](left) * twins[-1](ids)).sum(1) for ids in right]
+    assert_close(torch.stack(ours), torch.stack(theirs).float())
+    for products, optimizer in zip((ours, theirs), optimizers, strict=True):
+        (products[0].sin() + products[2]).sum().backward()
+        optimizer.step()
+    assert_close([table.weight for table in tables], [twin.weight.float() for twin in twins])

@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,13 +17,13 @@ from recframe.data.create import WholeDataset
 from recframe.data.interaction import Interaction, cat_interactions
 from recframe.data.loaders.rows import Rows, liked_rows
 from recframe.data.ragged import Ragged
-from recframe.data.sampling import NegativeSampler, stream_seed
+from recframe.data.sampling import NegativeSampler, permutation, stream_seed
 
 logger = logging.getLogger(__name__)
 
 Recipe = Callable[[], Interaction]
 _SHUFFLE, _NEGATIVES = range(2)
-_DRAWS_AT_ONCE = 1 << 20
+_DRAWS_AT_ONCE = 1 << 23
 
 
 class TrainDataLoader:
@@ -87,7 +86,7 @@ class TrainDataLoader:
     def _order(self, count: int, epoch: int) -> Tensor:
         if not self.config["shuffle"]:
             return torch.arange(count)
-        return torch.from_numpy(np.random.default_rng([self.config["seed"], _SHUFFLE, epoch]).permutation(count))
+        return permutation(stream_seed(self.config["seed"], _SHUFFLE, epoch), count)
 
     def _draw(self, rows: Tensor, epoch: int) -> Tensor:
         """[len(rows), negatives x candidates]"""
@@ -99,10 +98,13 @@ class TrainDataLoader:
     def _recipes(self, epoch: int, start: int) -> Iterator[Recipe]:
         order = self._order(len(self._kept), epoch)[start * self.step :]
         batches_at_once = max(1, _DRAWS_AT_ONCE // (self.step * max(1, self._negatives * self._candidates)))
-        for rows in order.split(batches_at_once * self.step) if len(order) else ():
-            if len(self._kept) < len(self.dataset):
-                rows = self._kept[rows]
-            parts = (part.to(self._rows.device).split(self.step) for part in (rows, self._draw(rows, epoch)))
+        for picked in order.split(batches_at_once * self.step) if len(order) else ():
+            rows = self._kept[picked] if len(self._kept) < len(self.dataset) else picked
+            if len(picked) == len(self._kept):  # in stored order, a user's items stay in the cache from row to row
+                drawn = self._draw(self._kept, epoch).index_select(0, picked)
+            else:
+                drawn = self._draw(rows, epoch)
+            parts = (part.to(self._rows.device).split(self.step) for part in (rows, drawn))
             yield from (partial(self._build, *pair) for pair in zip(*parts, strict=True))
 
     def _build(self, rows: Tensor, drawn: Tensor) -> Interaction:
@@ -110,8 +112,10 @@ class TrainDataLoader:
         if not self._negatives:
             return batch
         repeated = batch.repeat(self._negatives) if self._negatives > 1 else Interaction(batch.interaction)
-        negatives = drawn.view(len(rows), self._negatives, -1).transpose(0, 1).flatten(0, 1)  # [repeated, candidates]
-        items = self._rows.items(self._hardest(repeated, negatives) if self._candidates > 1 else negatives[:, 0])
+        negatives = drawn  # [repeated, candidates]
+        if self._negatives > 1:
+            negatives = drawn.view(len(rows), self._negatives, -1).transpose(0, 1).flatten(0, 1)
+        items = self._rows.items(self._hardest(repeated, negatives) if self._candidates > 1 else negatives.view(-1))
         if self._is_pairwise:
             items.add_prefix(self.config["NEG_PREFIX"])
             repeated.update(items)

@@ -53,10 +53,10 @@ class WindowDataLoader(TrainDataLoader):
             torch.arange(dataset.max_item_list_len, device=device),
         )
         has_target = (positions < lengths) & (positions >= lengths - windows.lengths.to(device)[:, None])
-        columns = {dataset.iid_field: dataset.column(dataset.iid_field)[windows.values].long()}
+        columns = {dataset.iid_field: dataset.column(dataset.iid_field)[windows.values]}
         if self._negatives:
             columns[self.config["NEG_PREFIX"] + dataset.iid_field] = negatives
         for field, values in columns.items():
             batch[field] = torch.zeros(*has_target.shape, *values.shape[1:], dtype=torch.int64, device=device)
-            batch[field][has_target] = values.to(device)
+            batch[field][has_target] = values.to(device, torch.int64)
         return batch

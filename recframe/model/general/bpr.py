@@ -7,7 +7,8 @@ from recframe.config import Config, Settings
 from recframe.config.enums import InputType
 from recframe.data import Dataset, Interaction
 from recframe.model.abstract_recommender import GeneralRecommender, InnerProduct
-from recframe.model.loss import BPRLoss
+from recframe.model.loss import bpr_loss
+from recframe_kernels import row_products
 
 
 class BPR(InnerProduct, GeneralRecommender):
@@ -23,7 +24,6 @@ class BPR(InnerProduct, GeneralRecommender):
         super().__init__(config, dataset)
         self.user_embedding = self.make_table(self.USER_ID, config["embedding_size"])
         self.item_embedding = self.make_table(self.ITEM_ID, config["embedding_size"])
-        self.loss = BPRLoss()
 
     def query_vectors(self, interaction: Interaction) -> Tensor:
         return self.user_embedding(interaction[self.USER_ID])
@@ -32,7 +32,5 @@ class BPR(InnerProduct, GeneralRecommender):
         return self.item_embedding.rows()
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
-        user = self.query_vectors(interaction)
-        positive = self.item_embedding(interaction[self.ITEM_ID])
-        negative = self.item_embedding(interaction[self.NEG_ITEM_ID])
-        return self.loss((user * positive).sum(1), (user * negative).sum(1))
+        users, positives, negatives = (interaction[field] for field in (self.USER_ID, self.ITEM_ID, self.NEG_ITEM_ID))
+        return bpr_loss(*row_products(self.user_embedding, users, self.item_embedding, positives, negatives))

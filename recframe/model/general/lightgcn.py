@@ -9,7 +9,7 @@ from recframe.config.enums import InputType
 from recframe.data import Dataset, Interaction
 from recframe.model.abstract_recommender import GeneralRecommender, InnerProduct, cached_while_scoring
 from recframe.model.layers import InteractionGraph
-from recframe.model.loss import BPRLoss, EmbLoss
+from recframe.model.loss import EmbLoss, bpr_loss
 from recframe_kernels.tables.init import xavier_uniform
 
 
@@ -34,16 +34,12 @@ class LightGCN(InnerProduct, GeneralRecommender):
         self.user_embedding = self.make_table(self.USER_ID, config["embedding_size"], xavier_uniform)
         self.item_embedding = self.make_table(self.ITEM_ID, config["embedding_size"], xavier_uniform)
         self.graph = InteractionGraph(dataset)
-        self.loss, self.penalty = BPRLoss(), EmbLoss()
+        self.penalty = EmbLoss()
 
     @cached_while_scoring
     def node_vectors(self) -> Tensor:
         """The users' vectors, and then the items'."""
-        total = layer = torch.cat([self.user_embedding.rows(), self.item_embedding.rows()])
-        for _ in range(self.n_layers):
-            layer = self.graph(layer)
-            total = total + layer
-        return total / (self.n_layers + 1)
+        return self.graph.smooth(torch.cat([self.user_embedding.rows(), self.item_embedding.rows()]), self.n_layers)
 
     def query_vectors(self, interaction: Interaction) -> Tensor:
         return self.node_vectors()[interaction[self.USER_ID]]
@@ -57,4 +53,4 @@ class LightGCN(InnerProduct, GeneralRecommender):
         user, positive, negative = torch.embedding(self.node_vectors(), nodes)
         own = self.user_embedding(users), self.item_embedding(positives), self.item_embedding(negatives)
         penalty = self.penalty(*own, require_pow=self.require_pow)
-        return self.loss((user * positive).sum(1), (user * negative).sum(1)) + self.reg_weight * penalty
+        return bpr_loss((user * positive).sum(1), (user * negative).sum(1)) + self.reg_weight * penalty

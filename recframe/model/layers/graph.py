@@ -6,11 +6,11 @@ from torch import Tensor, nn
 from recframe.data.dataset import Dataset
 from recframe.data.ragged import offsets_of
 from recframe_kernels.ops.layout import Bags
-from recframe_kernels.sparse import symmetric_product
+from recframe_kernels.sparse import symmetric_mean_of_powers
 
 
 class InteractionGraph(nn.Module):
-    """Multiplies [users + items, dim] by the normalised adjacency D^-1/2 A D^-1/2. Repeated pairs are one edge."""
+    """The normalised adjacency D^-1/2 A D^-1/2. Repeated pairs are one edge."""
 
     neighbours: Tensor
     offsets: Tensor
@@ -27,5 +27,6 @@ class InteractionGraph(nn.Module):
         self.register_buffer("offsets", offsets_of(degrees), persistent=False)
         self.register_buffer("weights", scale.repeat_interleave(degrees) * scale[neighbours], persistent=False)
 
-    def forward(self, nodes: Tensor) -> Tensor:
-        return symmetric_product(Bags(self.neighbours, self.offsets, self.weights), nodes)
+    def smooth(self, nodes: Tensor, rounds: int) -> Tensor:
+        """The mean of `nodes` [users + items, dim] after 0 to `rounds` products with the adjacency."""
+        return symmetric_mean_of_powers(Bags(self.neighbours, self.offsets, self.weights), nodes, rounds)
