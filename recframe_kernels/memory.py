@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import mmap
 import platform
 from collections.abc import Sequence
 from functools import cache
@@ -11,6 +12,8 @@ import torch
 
 _CACHE_LINE = 64
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MADV_HUGEPAGE = 14
+_LARGEST_HEAP_BLOCK = 32 << 20  # glibc's limit
 
 
 def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -25,11 +28,20 @@ def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
 
 @cache
 def keep_freed_memory() -> None:
-    """Have glibc reuse the memory of a step's temporaries instead of returning it and faulting it in again each step.
+    """Have glibc reuse a step's temporaries, on huge pages, instead of returning them and faulting them in again.
 
-    This holds for the whole process, so only programs that own theirs should call it. At most 256 MB stays unused.
+    This holds for the whole process, so only programs that own theirs should call it. Up to 1 GB is kept after use.
     """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+    libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    # Grow the heap now, so that it can be marked. Its pages cost nothing until they are used.
+    size = _LARGEST_HEAP_BLOCK - (1 << 20)
+    blocks = [block for _ in range(16) if (block := libc.malloc(size))]
+    for block in blocks:
+        start = ctypes.c_void_p(block - block % mmap.PAGESIZE)
+        libc.madvise(start, ctypes.c_size_t(size + mmap.PAGESIZE), _MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(block))

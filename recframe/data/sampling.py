@@ -125,24 +125,52 @@ def _draw(
     owners: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    for row in prange(len(keys)):
-        state, start, end = _mix(_mix(seed) ^ np.uint64(keys[row])), offsets[owners[row]], offsets[owners[row] + 1]
+    for thread in prange(threads):
+        low, high = share(len(keys), np.int64(thread), threads)
+        _draw_rows(seed, keys[low:high], weights, cumulative, (excluded, offsets), owners[low:high], out[low:high])
+
+
+@routine
+def _draw_rows(
+    seed: int,
+    keys: np.ndarray,
+    weights: np.ndarray,
+    cumulative: np.ndarray,
+    lists: Any,
+    owners: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    excluded, offsets = lists
+    taken, marked = np.zeros(len(weights), np.bool_), -1
+    for row in range(len(keys)):
+        owner, state = owners[row], _mix(_mix(seed) ^ np.uint64(keys[row]))
+        start, end = offsets[owner], offsets[owner + 1]
+        # Marking a list pays if it will be asked about an eighth as often as it is long. Otherwise it is searched.
+        if owner != marked and owner == owners[min(row + (end - start) // (8 * out.shape[1]), len(keys) - 1)]:
+            marked = _move_marks(taken, excluded, offsets, marked, owner)
         for k in range(out.shape[1]):
             for _ in range(_ATTEMPTS):
                 state = _mix(state)
                 out[row, k] = item = _item(state, len(weights), cumulative)
-                if start == end or excluded[_last_at_most(excluded, start, end - start, item)] != item:
+                if not (
+                    taken[item]
+                    if owner == marked
+                    else excluded[_last_at_most(excluded, start, end - start, item)] == item
+                ):
                     break
             else:
-                _race(state, weights, _marked(len(weights), excluded[start:end]), out[row, k : k + 1])
+                marked = _move_marks(taken, excluded, offsets, marked, owner)
+                _race(state, weights, taken, out[row, k : k + 1])
 
 
 @routine
-def _marked(items: int, listed: np.ndarray) -> np.ndarray:
-    marks = np.zeros(items, np.bool_)
-    for item in listed:
-        marks[item] = True
-    return marks
+def _move_marks(taken: np.ndarray, excluded: np.ndarray, offsets: np.ndarray, old: int, new: int) -> int:
+    """Mark the items of list `new` in place of those of list `old`, where -1 is no list."""
+    for item in excluded[offsets[old] : offsets[old + 1]]:
+        taken[item] = False
+    for item in excluded[offsets[new] : offsets[new + 1]]:
+        taken[item] = True
+    return new
 
 
 @parallel_kernel
@@ -159,7 +187,7 @@ def _draw_distinct(
 ) -> None:
     for thread in prange(threads):
         low, high = share(len(keys), np.int64(thread), threads)
-        taken = _marked(len(weights), excluded[:0])
+        taken = np.zeros(len(weights), np.bool_)
         for row in range(low, high):
             state, listed = _mix(_mix(seed) ^ np.uint64(keys[row])), excluded[offsets[row] : offsets[row + 1]]
             _fill_distinct(state, weights, cumulative, listed, taken, out[out_offsets[row] : out_offsets[row + 1]])

@@ -71,8 +71,11 @@ class RunFolder:
         name = f"{config['model']}-{config['dataset']}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
         return cls(Path(config["checkpoint_dir"], name).resolve())
 
-    def save(self, step: int, index: dict[str, Any], parts: dict[str, Any], is_best: bool) -> None:
-        """`parts` need not hold `data` again: that never changes, and is linked from the checkpoint before."""
+    def save(self, state: dict[str, Any], is_best: bool) -> None:
+        """`state` has the parts and the `index`. The data never changes, so later checkpoints link to the first's."""
+        parts = dict(state)
+        index = parts.pop("index")
+        step = index["progress"]["step"]
         folder = next(f for n in count() if not (f := self.path / f"step-{step}{f'-{n}' if n else ''}").exists())
         draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:6]}.draft")
         best = folder if is_best else self.pointers.get("best")
@@ -85,8 +88,8 @@ class RunFolder:
         }
         try:
             draft.mkdir(parents=True)
-            for name, state in parts.items():
-                save_state(draft, name, state)
+            for name, part in parts.items():
+                save_state(draft, name, part)
             for file in () if "data" in parts else self.pointers["last"].glob("data.*"):
                 _link(file, draft / file.name)
             (draft / _INDEX).write_text(json.dumps(index, indent=1), "utf-8")

@@ -1,14 +1,15 @@
 """The training loop of every model."""
 
-import copy
 import logging
 import os
 import shlex
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import partial
 from itertools import islice
+from threading import Event
 from typing import Any
 
 from torch import Tensor
@@ -26,6 +27,7 @@ from recframe.trainer.random_state import get_random_state, set_random_state
 from recframe.trainer.replay import make_step
 from recframe.trainer.reporting import Trackers, describe, logging_to, with_bar
 from recframe.trainer.restoring import check_resumable, check_same_data, load_model_state, model_state, run_folder_after
+from recframe.trainer.saver import Saver, State
 from recframe.trainer.schedule import rate_factor
 from recframe_kernels.memory import keep_freed_memory
 
@@ -37,7 +39,7 @@ class Trainer:
         keep_freed_memory()
         self.config, self.model, self.device = config, model.to(config["device"]), config["device"]
         self.evaluator = Evaluator(config)
-        self.progress, self.run = Progress(), RunFolder.new(config)
+        self.progress, self._saver = Progress(), Saver(RunFolder.new(config))
         self.train_loss_dict: dict[int, float] = {}
         self._step = make_step(config, model)
         self.optimizer = self._step.optimizers
@@ -45,7 +47,10 @@ class Trainer:
         self._schedule, self._total_steps = config["lr_schedule"], config["max_steps"] or 0
         self._epochs = 1 if config["MODEL_TYPE"] is ModelType.TRADITIONAL else config["epochs"]
         self._resumed: Checkpoint | None = None
-        self._best_in_memory: dict[str, Any] | None = None
+
+    @property
+    def run(self) -> RunFolder:
+        return self._saver.run
 
     @property
     def saved_model_file(self) -> str | None:
@@ -66,47 +71,33 @@ class Trainer:
         With no validation, both are None and the last weights count as the best. `callback_fn(epoch, score)` is called
         after each validation.
         """
-        config, progress, say = self.config, self.progress, logger.info if verbose else logger.debug
-        every_steps, every_epochs = config["eval_every_steps"], config["eval_step"]
-        validates = bool(valid_data and (every_steps or every_epochs > 0))
+        progress, say = self.progress, logger.info if verbose else logger.debug
+        if not (self.config["eval_every_steps"] or self.config["eval_step"] > 0):
+            valid_data = None
         if self._resumed:
             check_same_data(self._resumed, train_data.dataset)
-
-        def checkpoint(validate: bool) -> None:
-            self._add_losses(self._losses.read())
-            is_best = not validates
-            if validate and validates and valid_data and progress.validated_step != progress.step:
-                result = self._evaluate(valid_data, show_progress)
-                score = self.evaluator.valid_score(result)
-                is_best = progress.record(score, result, self.evaluator.bigger_is_better)
-                say("valid%s  %s", " (best)" if is_best else "", describe(result))
-            else:
-                score = None
+        with logging_to(self.run.path), closing(self._trackers), ExitStack() as stack:
+            interrupted = stack.enter_context(deferred_interrupts())
             if saved:
-                self._save(train_data, is_best)
-            elif is_best and validates:
-                self._best_in_memory = copy.deepcopy(model_state(self.model))
-            if callback_fn and score is not None:
-                callback_fn(progress.epoch - (progress.batch == 0), score)
-
-        with logging_to(self.run.path), closing(self._trackers), deferred_interrupts() as interrupted:
-            while not self._is_finished():
-                started = time.perf_counter()
-                with closing(self._steps(train_data, show_progress)) as steps:
-                    for epoch_is_over in steps:
-                        if epoch_is_over:
-                            loss = round(self.train_loss_dict[progress.epoch - 1], config["loss_decimal_place"])
-                            say("epoch %d  loss %s  %.2f s", progress.epoch, loss, time.perf_counter() - started)
-                            self._trackers.add("train", {"loss": loss}, progress.step)
-                        by_epoch = epoch_is_over and every_epochs > 0 and progress.epoch % every_epochs == 0
-                        is_due = (progress.step % every_steps == 0 if every_steps else by_epoch) or self._is_finished()
-                        if is_due or epoch_is_over or interrupted.is_set():
-                            checkpoint(validate=is_due)
-                            if interrupted.is_set():
-                                raise self._interruption(saved)
-                            if self._is_finished():
-                                break
-        if progress.stale > config["stopping_step"]:
+                stack.callback(self._saver.flush)
+            for is_due in stack.enter_context(closing(self._pauses(train_data, interrupted, show_progress, say))):
+                self._add_losses(self._losses.read())
+                score, is_best = None, not valid_data
+                if is_due and valid_data and progress.validated_step != progress.step:
+                    result = self._evaluate(valid_data, show_progress)
+                    score = self.evaluator.valid_score(result)
+                    is_best = progress.record(score, result, self.evaluator.bigger_is_better)
+                    say("valid%s  %s", " (best)" if is_best else "", describe(result))
+                must_stop = interrupted.is_set()
+                if saved:
+                    self._saver.offer(partial(self._state, train_data), is_best, must_stop or self._is_finished())
+                elif is_best and valid_data:
+                    self._saver.keep({"model": model_state(self.model)})
+                if callback_fn and score is not None:
+                    callback_fn(progress.epoch - (progress.batch == 0), score)
+                if must_stop:
+                    raise self._interruption(saved)
+        if progress.stale > self.config["stopping_step"]:
             say("Stopped early: %d validations in a row brought no gain.", progress.stale)
         return progress.best_score, progress.best_result
 
@@ -137,8 +128,8 @@ class Trainer:
         """The metrics of `model_file`, of the best weights so far, or of the model as it is. None for an empty part."""
         if not eval_data:
             return None
-        if load_best_model and not model_file and self._best_in_memory:
-            load_model_state(self.model, copy.deepcopy(self._best_in_memory), self.device)
+        if load_best_model and not model_file and self._saver.waiting_best:
+            load_model_state(self.model, self._saver.waiting_best["model"], self.device)
         elif path := model_file or (load_best_model and self.saved_model_file):
             load_model_state(self.model, Checkpoint(path).load("model"), self.device)
         with closing(self._trackers):
@@ -153,13 +144,33 @@ class Trainer:
         self._step.load_state_dict(training["step"])
         set_random_state(training["random"], self.device)
         self.train_loss_dict, self.progress = training["losses"], Progress(**checkpoint.index["progress"])
-        self.run = run_folder_after(checkpoint, self.config, self.progress)
+        self._saver = Saver(run_folder_after(checkpoint, self.config, self.progress))
         self._trackers = Trackers(self.config, self.run.path)
 
     def _is_finished(self) -> bool:
         progress, most_steps = self.progress, self.config["max_steps"]
         out_of_steps = most_steps is not None and progress.step >= most_steps
         return progress.epoch >= self._epochs or out_of_steps or progress.stale > self.config["stopping_step"]
+
+    def _pauses(
+        self, data: TrainDataLoader, interrupted: Event, show_progress: bool, say: Callable[..., None]
+    ) -> Generator[bool]:
+        """Trains until the run is finished. Wherever a checkpoint belongs, yields whether a validation does too."""
+        progress, every_steps, every_epochs = self.progress, self.config["eval_every_steps"], self.config["eval_step"]
+        while not self._is_finished():
+            started = time.perf_counter()
+            with closing(self._steps(data, show_progress)) as steps:
+                for epoch_is_over in steps:
+                    if epoch_is_over:
+                        loss = round(self.train_loss_dict[progress.epoch - 1], self.config["loss_decimal_place"])
+                        say("epoch %d  loss %s  %.2f s", progress.epoch, loss, time.perf_counter() - started)
+                        self._trackers.add("train", {"loss": loss}, progress.step)
+                    by_epoch = epoch_is_over and every_epochs > 0 and progress.epoch % every_epochs == 0
+                    is_due = (progress.step % every_steps == 0 if every_steps else by_epoch) or self._is_finished()
+                    if is_due or epoch_is_over or interrupted.is_set():
+                        yield is_due
+                        if self._is_finished():
+                            return
 
     def _steps(self, data: TrainDataLoader, show_progress: bool) -> Generator[bool]:
         """Takes the current epoch's remaining steps. After each, yields whether the epoch is over."""
@@ -196,17 +207,12 @@ class Trainer:
             self._trackers.add(data.phase, result, self.progress.step)
         return result
 
-    def _save(self, data: TrainDataLoader, is_best: bool) -> None:
-        training = {
-            "step": self._step.state_dict(),
-            "random": get_random_state(self.device),
-            "losses": self.train_loss_dict,
-        }
-        parts = {"model": model_state(self.model), "training": training}
-        if "last" not in self.run.pointers:
-            parts["data"] = Snapshot.take(data.source)
+    def _state(self, data: TrainDataLoader) -> State:
         index = {"config": self.config.to_dict(), "data": fingerprint(data.dataset), "progress": asdict(self.progress)}
-        self.run.save(self.progress.step, index, parts, is_best)
+        random = get_random_state(self.device)
+        training = {"step": self._step.state_dict(), "random": random, "losses": self.train_loss_dict}
+        state = {"index": index, "model": model_state(self.model), "training": training}
+        return state if "last" in self.run.pointers else state | {"data": Snapshot.take(data.source)}
 
     def _interruption(self, saved: bool) -> KeyboardInterrupt:
         how = f"Go on with --resume={shlex.quote(str(self.run.path))}" if saved else "Saving is off."

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from recframe_kernels.ops.jit import inlined
-from recframe_kernels.ops.simd import LANES, full, load, pointer, store
+from recframe_kernels.ops.simd import LANES, PANEL, full, full_panel, load, load_panel, pointer, store
 
 
 @inlined
@@ -45,3 +45,21 @@ def combine(
         if count % 2:
             even += factor[first + (count - 1) * step] * load(rows, start + (count - 1) * stride + column, left)
         store(out, at + column, left, even + odd)
+
+
+@inlined
+def six_rows(factors: Any, first: int, row_step: int, step: int, depth: int, panel: Any, start: int) -> Any:
+    """Six rows of a product, as many as the registers hold, with the matrix [depth, PANEL] at `panel[start]`.
+
+    The factor of row i for the panel's row k is `factors[first + i * row_step + k * step]`.
+    """
+    s0 = s1 = s2 = s3 = s4 = s5 = full_panel(0.0)
+    for k in range(depth):
+        row, at = load_panel(panel, start + k * PANEL, PANEL), first + k * step
+        s0 += factors[at] * row
+        s1 += factors[at + row_step] * row
+        s2 += factors[at + 2 * row_step] * row
+        s3 += factors[at + 3 * row_step] * row
+        s4 += factors[at + 4 * row_step] * row
+        s5 += factors[at + 5 * row_step] * row
+    return s0, s1, s2, s3, s4, s5

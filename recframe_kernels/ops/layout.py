@@ -62,7 +62,7 @@ class Contribution(NamedTuple):
 
     bags: Bags
     feature: Feature
-    gradient: Tensor  # float32, contiguous, laid out as the result was
+    gradient: Tensor  # float32; `feature` counts from its first element
 
 
 class Gradient(NamedTuple):

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 from recframe_kernels import use_backend
 from recframe_kernels.ops.attention import causal_attention
 from recframe_kernels.ops.dropout import dropout
+from recframe_kernels.ops.factorization import pair_products
 from recframe_kernels.ops.layout import Bags
 from recframe_kernels.ops.linear import linear
 from recframe_kernels.ops.pairwise_dots import pairwise_dots
@@ -53,11 +54,15 @@ def test_linear_reads_strided_factors(backend_name):
 
 @settings(max_examples=10)
 @given(batch=st.integers(1, 5), count=st.integers(2, 35), dim=st.sampled_from([1, 10, 16, 35]))
-def test_pairwise_dots(backend_name, batch, count, dim):
+def test_pairwise_dots_and_their_sum(backend_name, batch, count, dim):
     def oracle(x):
         return torch.stack([(x[:, i] * x[:, j]).sum(1) for i in range(count) for j in range(i)], 1)
 
+    def summed(x):
+        return sum(a * b for a, b in itertools.combinations(x.unbind(1), 2))
+
     assert_same_function(backend_name, pairwise_dots, oracle, (batch, count, dim))
+    assert_same_function(backend_name, pair_products, summed, (batch, count, dim))
 
 
 @pytest.mark.parametrize(("queries", "items", "scale"), [(1, 2, 1), (5, 37, 30), (450, 5001, 1)])

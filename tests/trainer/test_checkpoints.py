@@ -57,8 +57,9 @@ def test_ctrl_c_in_an_epoch_leaves_a_run_that_resumes_to_the_same_bits(quiet, tm
 def test_a_killed_run_resumes_to_the_same_bits(quiet, tmp_path):
     words = ["--model=BPR", f"--checkpoint_dir={tmp_path}", "--stopping_step=999", "--log_tensorboard=False"]
     with subprocess.Popen([sys.executable, Path(__file__).parents[2] / "run_recframe.py", *words]) as process:
-        while process.poll() is None and not any(tmp_path.glob("BPR-*/step-[3-9]?")):
+        while process.poll() is None and not any(tmp_path.glob("BPR-*/last")):
             time.sleep(0.005)
+        time.sleep(0.1)
         process.kill()
     (folder,) = tmp_path.glob("BPR-*")
     epochs = {"epochs": Checkpoint(folder, "last").index["progress"]["epoch"] + 2}

@@ -34,6 +34,7 @@ class EvalDataLoader:
         self.mode: str = config["eval_args"]["mode"][phase]
         self.train_dataset, self._earlier = earlier[0], earlier
         self._sampling = config[f"{phase}_neg_sample_args"]
+        self._kept: dict[int, Queries] = {}
         if self.mode == "labeled" and len(dataset) and dataset.label_field not in dataset.columns:
             raise DataError(
                 f"eval_args.mode is labeled, but {dataset.dataset_name} has no column {dataset.label_field}. "
@@ -44,8 +45,15 @@ class EvalDataLoader:
         return -(-len(self._sources) // self.config["eval_batch_size"])
 
     def __iter__(self) -> Iterator[Interaction | Queries]:
-        for sources in self._sources.split(self.config["eval_batch_size"]) if len(self._sources) else ():
-            yield self.rows.take(sources) if self.mode == "labeled" else self._queries(sources, self._sampling)
+        for number, sources in enumerate(self._sources.split(self.config["eval_batch_size"]) if len(self) else ()):
+            if self.mode == "labeled":
+                yield self.rows.take(sources)
+            elif self._sampling or self._is_per_row:
+                yield self._queries(sources, self._sampling)
+            else:  # these are no larger than the data, so they are kept
+                if number not in self._kept:
+                    self._kept[number] = self._queries(sources, None)
+                yield self._kept[number]
 
     @cached_property
     def rows(self) -> Rows:

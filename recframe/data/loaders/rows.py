@@ -1,5 +1,6 @@
 """A data set's columns where batches are gathered from them: on the GPU if they fit."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +23,7 @@ class Rows:
             {field: column.to(self.device) for field, column in columns.items()}
             for columns in (dataset.columns, *sides)
         )
+        self.width = sum(int(np.prod(length)) for length in dataset.field2seqlen.values())  # at most, in cells
         self._histories = dataset.histories and dataset.histories.to(self.device)
 
     def take(self, rows: Tensor) -> Interaction:

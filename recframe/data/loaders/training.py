@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -21,9 +22,10 @@ from recframe.data.sampling import NegativeSampler, permutation, stream_seed
 
 logger = logging.getLogger(__name__)
 
-Recipe = Callable[[], Interaction]
+Recipe = Callable[[], Iterable[Interaction]]
 _SHUFFLE, _NEGATIVES = range(2)
 _DRAWS_AT_ONCE = 1 << 23
+_CELLS_AT_ONCE = 1 << 22  # a gather for several batches misses the cache less often than one for each
 
 
 class TrainDataLoader:
@@ -59,7 +61,8 @@ class TrainDataLoader:
         """The batches of an epoch, from number `start` on."""
         recipes, threads = self._recipes(epoch, start), self.config["worker"]
         # Dynamic negatives depend on the model as it is at each step, so they cannot be built ahead.
-        return _build_ahead(recipes, threads) if threads and self._candidates <= 1 else (build() for build in recipes)
+        ahead = threads and self._candidates <= 1
+        return chain.from_iterable(_build_ahead(recipes, threads) if ahead else (build() for build in recipes))
 
     @cached_property
     def _rows(self) -> Rows:
@@ -69,10 +72,8 @@ class TrainDataLoader:
         dataset = self.dataset
         self._sampler = NegativeSampler(dataset, sampling["distribution"], sampling["alpha"])
         if self.config["repeatable"]:  # a row then avoids its own item only
-            field, self._excluded = (
-                dataset.iid_field,
-                Ragged(torch.arange(dataset.item_num).int(), torch.arange(dataset.item_num + 1)),
-            )
+            bounds = torch.arange(dataset.item_num + 1)
+            field, self._excluded = dataset.iid_field, Ragged(bounds[:-1].int(), bounds)
         else:
             field, self._excluded = dataset.uid_field, dataset.items_by_user()
         self._owners = dataset.column(field)
@@ -104,17 +105,21 @@ class TrainDataLoader:
                 drawn = self._draw(self._kept, epoch).index_select(0, picked)
             else:
                 drawn = self._draw(rows, epoch)
-            parts = (part.to(self._rows.device).split(self.step) for part in (rows, drawn))
+            size = max(1, _CELLS_AT_ONCE // (self.step * self._rows.width)) * self.step
+            parts = (part.to(self._rows.device).split(size) for part in (rows, drawn))
             yield from (partial(self._build, *pair) for pair in zip(*parts, strict=True))
 
-    def _build(self, rows: Tensor, drawn: Tensor) -> Interaction:
-        batch = self._rows.take(rows)
-        if not self._negatives:
-            return batch
+    def _build(self, rows: Tensor, drawn: Tensor) -> Iterator[Interaction]:
+        taken = self._rows.take(rows).interaction
+        parts = zip(*(column.split(self.step) for column in taken.values()), strict=True)
+        batches = (Interaction(dict(zip(taken, columns, strict=True))) for columns in parts)
+        return map(self._add_negatives, batches, drawn.long().split(self.step)) if self._negatives else batches
+
+    def _add_negatives(self, batch: Interaction, drawn: Tensor) -> Interaction:
         repeated = batch.repeat(self._negatives) if self._negatives > 1 else Interaction(batch.interaction)
         negatives = drawn  # [repeated, candidates]
         if self._negatives > 1:
-            negatives = drawn.view(len(rows), self._negatives, -1).transpose(0, 1).flatten(0, 1)
+            negatives = drawn.view(len(drawn), self._negatives, -1).transpose(0, 1).flatten(0, 1)
         items = self._rows.items(self._hardest(repeated, negatives) if self._candidates > 1 else negatives.view(-1))
         if self._is_pairwise:
             items.add_prefix(self.config["NEG_PREFIX"])
@@ -122,9 +127,9 @@ class TrainDataLoader:
             return repeated
         label = self.dataset.label_field
         if label not in batch:
-            batch[label] = torch.ones(len(rows), device=rows.device)
+            batch[label] = torch.ones(len(drawn), device=drawn.device)
         repeated.update(items)
-        repeated[label] = torch.zeros(len(negatives), device=rows.device)
+        repeated[label] = torch.zeros(len(negatives), device=drawn.device)
         return cat_interactions([batch, repeated])
 
     @torch.no_grad()
@@ -139,11 +144,11 @@ class TrainDataLoader:
         return candidates.gather(1, scores.argmax(1, keepdim=True).to(candidates.device))[:, 0]
 
 
-def _build_ahead(recipes: Iterable[Recipe], threads: int) -> Iterator[Interaction]:
+def _build_ahead(recipes: Iterable[Recipe], threads: int) -> Iterator[list[Interaction]]:
     with ThreadPoolExecutor(threads) as pool:
-        coming: deque[Future[Interaction]] = deque()
+        coming: deque[Future[list[Interaction]]] = deque()
         for recipe in recipes:
-            coming.append(pool.submit(recipe))
-            if len(coming) > 2 * threads:
+            coming.append(pool.submit(lambda build: list(build()), recipe))
+            if len(coming) > threads:
                 yield coming.popleft().result()
         yield from (future.result() for future in coming)

@@ -45,7 +45,7 @@ class WindowDataLoader(TrainDataLoader):
             windows = self._windows[order[ends[batch] : ends[batch + 1]]]
             yield partial(self._build_windows, windows, self._draw(windows.values, epoch))
 
-    def _build_windows(self, windows: Ragged, negatives: Tensor) -> Interaction:
+    def _build_windows(self, windows: Ragged, negatives: Tensor) -> list[Interaction]:
         dataset, device = self.dataset, self._rows.device
         batch = self._rows.take(windows.values[windows.offsets[1:] - 1])
         lengths, positions = (
@@ -59,4 +59,4 @@ class WindowDataLoader(TrainDataLoader):
         for field, values in columns.items():
             batch[field] = torch.zeros(*has_target.shape, *values.shape[1:], dtype=torch.int64, device=device)
             batch[field][has_target] = values.to(device, torch.int64)
-        return batch
+        return [batch]

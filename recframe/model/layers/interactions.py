@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from recframe.model.init import xavier_normal_initialization
 from recframe.model.layers.dense import Linear
+from recframe_kernels.ops.factorization import pair_products
 
 
 class BaseFactorizationMachine(nn.Module):
@@ -14,7 +15,7 @@ class BaseFactorizationMachine(nn.Module):
         self.reduce_sum = reduce_sum
 
     def forward(self, input_x: Tensor) -> Tensor:
-        pairs = (input_x.sum(1).square() - input_x.square().sum(1)) / 2
+        pairs = pair_products(input_x)
         return pairs.sum(1, keepdim=True) if self.reduce_sum else pairs
 
 

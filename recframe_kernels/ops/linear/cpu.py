@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from recframe_kernels.ops.linear import reference
+from recframe_kernels.ops.linear.cpu_transposed import transposed_product
 
 _LEAST_WORK = 1 << 22  # multiplications, below which oneDNN's set-up costs more than it saves
 
@@ -35,10 +36,6 @@ class _Linear(torch.autograd.Function):
         if activated is not None:
             gradient = torch.ops.aten.threshold_backward(gradient, activated, 0)
         x_gradient = _product(gradient, weight.T) if ctx.needs_input_grad[0] else None
-        # As a 1 x 1 convolution over an image of one column, the weight's gradient needs neither factor transposed.
-        images = (part.reshape(1, -1, 1, part.shape[-1]).permute(0, 3, 1, 2) for part in (gradient, x))
-        wanted = [False, True, ctx.needs_input_grad[2]]
-        _, weight_gradient, bias_gradient = torch.ops.aten.convolution_backward(
-            *images, weight[:, :, None, None], [len(weight)], [1, 1], [0, 0], [1, 1], False, [0, 0], 1, wanted
-        )
-        return x_gradient, weight_gradient.view(weight.shape), bias_gradient if wanted[2] else None, None
+        gradient, x = gradient.reshape(-1, len(weight)), x.reshape(-1, weight.shape[1])
+        weight_gradient = transposed_product(gradient, x) if len(weight) >= 6 else gradient.T @ x
+        return x_gradient, weight_gradient, gradient.sum(0) if ctx.needs_input_grad[2] else None, None

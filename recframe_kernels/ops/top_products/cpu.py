@@ -9,9 +9,9 @@ from numba import prange
 from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
-from recframe_kernels.ops.cpu_small import flat, transpose
+from recframe_kernels.ops.cpu_small import flat, six_rows, transpose
 from recframe_kernels.ops.jit import inlined, launch, parallel_kernel, routine, share
-from recframe_kernels.ops.simd import PANEL, full_panel, lanes_above, load_panel, store
+from recframe_kernels.ops.simd import PANEL, lanes_above, store
 from recframe_kernels.ops.topk import Lists
 from recframe_kernels.ops.topk.cpu import drain, offer
 
@@ -80,15 +80,7 @@ def _rank(
         _mark(demoted, demote, first, rows, True)
         for panel in range(len(panels)):
             for group in range(0, rows, 6):
-                s0 = s1 = s2 = s3 = s4 = s5 = full_panel(0.0)
-                for d in range(dim):
-                    column, at = load_panel(panels, (panel * dim + d) * PANEL, PANEL), group * dim + d
-                    s0 += q[at] * column
-                    s1 += q[at + dim] * column
-                    s2 += q[at + 2 * dim] * column
-                    s3 += q[at + 3 * dim] * column
-                    s4 += q[at + 4 * dim] * column
-                    s5 += q[at + 5 * dim] * column
+                s0, s1, s2, s3, s4, s5 = six_rows(q, group * dim, dim, 1, dim, panels, panel * dim * PANEL)
                 found = _keep(s0, 0, floor[group], scores, lanes) | _keep(s1, 1, floor[group + 1], scores, lanes)
                 found |= _keep(s2, 2, floor[group + 2], scores, lanes) | _keep(s3, 3, floor[group + 3], scores, lanes)
                 found |= _keep(s4, 4, floor[group + 4], scores, lanes) | _keep(s5, 5, floor[group + 5], scores, lanes)
