@@ -97,10 +97,10 @@ class KeyedJaggedTensor:
         lengths: Tensor | None = None,
         offsets: Tensor | None = None,
     ) -> None:
-        self._keys = list(keys)
+        self._keys, self._index = list(keys), {key: index for index, key in enumerate(keys)}
         self._lists = JaggedTensor(values, weights, lengths, offsets)
         self._offset_per_key: list[int] | None = None
-        if not keys or len(set(keys)) < len(keys):
+        if not keys or len(self._index) < len(keys):
             raise ValueError(f"The keys must be distinct, and at least one: {self._keys}.")
         lists = len(self.offsets()) - 1
         self._stride, extra = divmod(lists, len(keys))
@@ -144,9 +144,9 @@ class KeyedJaggedTensor:
         return self._offset_per_key
 
     def index(self, key: str) -> int:
-        if key not in self._keys:
+        if key not in self._index:
             raise KeyError(f"The batch has no feature {key!r}; it has {', '.join(self._keys)}.")
-        return self._keys.index(key)
+        return self._index[key]
 
     def __getitem__(self, key: str) -> JaggedTensor:
         index, weights = self.index(key), self.weights_or_none()

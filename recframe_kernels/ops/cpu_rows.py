@@ -46,11 +46,12 @@ def open_table(description: np.ndarray, element: np.ndarray) -> Table:
 
 
 @inlined
-def prefetch_row(memory: Any, row: int, dim: int) -> None:
-    for column in range(0, dim, LINE):
-        prefetch(memory, row * dim + column)
+def prefetch_row(memory: Any, start: int, dim: int) -> None:
+    prefetch(memory, start)
+    for column in range(LINE, dim, LINE):
+        prefetch(memory, start + column)
     if dim % LINE:
-        prefetch(memory, row * dim + dim - 1)
+        prefetch(memory, start + dim - 1)
 
 
 @inlined
@@ -67,6 +68,12 @@ def sum_rows(
 
     `rows[last]` bounds the look ahead.
     """
+    if end - start == 1:  # the commonest case needs no sum
+        prefetch_row(source, rows[min(start + AHEAD, last)] * stride, dim)
+        for column in range(0, dim, LANES):
+            row = load(source, rows[start] * stride + column, dim - column)
+            store(out, at + column, dim - column, factor(factors, start) * row)
+        return
     column = 0
     while column + WIDE <= dim:
         wide = full_wide(0.0)

@@ -45,6 +45,25 @@ def share(count: int, part: int, parts: int) -> tuple[int, int]:
     return count * part // parts, count * (part + 1) // parts
 
 
+@routine
+def owners(costs: np.ndarray, threads: int) -> np.ndarray:
+    """For each of a batch's tables, the thread that serves it, or -1 if it is so large a part that all must share it.
+
+    A table that stays with one thread through lookup, sort and update has its hot rows in that core's cache alone.
+    """
+    limit, small, result = 0, 0, np.empty(len(costs), np.int64)
+    for cost in costs:
+        limit += cost
+    limit //= 4 * threads
+    for cost in costs:
+        small += cost if cost <= limit else 0
+    before = 0
+    for t, cost in enumerate(costs):
+        result[t] = (2 * before + cost) * threads // (2 * small + 1) if cost <= limit else -1
+        before += cost if cost <= limit else 0
+    return result
+
+
 @inlined
 def share_of_lists(offsets: Any, first: int, count: int, overhead: int, part: int, parts: int) -> tuple[int, int]:
     """The same for lists `first` to `first + count`, where a list costs its length plus `overhead`."""

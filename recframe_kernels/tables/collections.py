@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import accumulate
 
 import torch
@@ -65,15 +66,16 @@ class EmbeddingBagCollection(_Collection):
     def __init__(self, tables: Sequence[EmbeddingBagConfig], device: torch.device | str = "cpu") -> None:
         super().__init__()
         self.embedding_bags = self._build(tables, device)
-        self._means = {config.name: config.pooling == "mean" for config in tables}
+        pooling = {config.name: config.pooling for config in tables}
+        self._means = tuple(pooling[table.name] == "mean" for table in self._tables)
 
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
         pooled = pool(
             self._tables,
             Bags(features.values(), features.offsets(), features.weights_or_none()),
             features.stride(),
-            keys=[features.index(name) for name in self._inputs],
-            means=[self._means[table.name] for table in self._tables],
+            keys=tuple(map(features.index, self._inputs)),
+            means=self._means,
         )
         return KeyedTensor(self._outputs, self._dims, pooled)
 
@@ -99,15 +101,16 @@ def pool(
     tables: Sequence[DenseTable],
     bags: Bags,
     batch_size: int,
-    keys: Sequence[int] | None = None,
-    means: Sequence[bool] | None = None,
+    keys: tuple[int, ...] = (),
+    means: tuple[bool, ...] = (),
 ) -> Tensor:
     """[batch_size, sum of dims] in one launch. Table i pools run `keys[i]` (by default run i) of `batch_size` bags."""
-    columns = list(accumulate((table.embedding_dim for table in tables), initial=0))
-    features = [
-        Feature(
-            (keys[i] if keys else i) * batch_size, batch_size, columns[i], columns[-1], means[i] if means else False
-        )
-        for i in range(len(tables))
-    ]
-    return read(tables, features, bags, (batch_size, columns[-1]))
+    dims = tuple(table.embedding_dim for table in tables)
+    features = _side_by_side(dims, batch_size, keys or range(len(dims)), means or (False,) * len(dims))
+    return read(tables, features, bags, (batch_size, sum(dims)))
+
+
+@lru_cache(maxsize=256)
+def _side_by_side(dims: tuple[int, ...], size: int, keys: Sequence[int], means: Sequence[bool]) -> tuple[Feature, ...]:
+    places = zip(keys, accumulate(dims, initial=0), means, strict=False)
+    return tuple(Feature(key * size, size, column, sum(dims), mean) for key, column, mean in places)

@@ -46,7 +46,8 @@ class DenseTable(nn.Module):
         fill(rows, init or inverse_sqrt_uniform(num_embeddings, embedding_dim), seed)
         self._parameters["weight"] = weight = nn.Parameter(rows)
         self.storage = Storage(name, weight, salt=seed % 2**31)
-        self._contributions: list[tuple[Contribution, int]] = []  # each with the version of its gradient tensor
+        self._contributions: list[Contribution] = []
+        self._versions: list[int] = []  # of the contributions' gradient tensors
 
     @property
     def weight(self) -> Tensor:
@@ -68,20 +69,22 @@ class DenseTable(nn.Module):
 
     def contribute(self, part: Contribution) -> None:
         if self.storage.weight.requires_grad:
-            self._contributions.append((part, part.gradient._version))
+            self._contributions.append(part)
+            self._versions.append(part.gradient._version)
 
     def gradient(self) -> Gradient | None:
         """What backward has left since `zero_grad`, or None."""
         dense = self.storage.weight.grad
         if dense is None and not self._contributions:
             return None
-        if any(part.gradient._version != version for part, version in self._contributions):
+        if [part.gradient._version for part in self._contributions] != self._versions:
             raise RuntimeError(f"A gradient given to backward was changed in place before table {self.name!r} stepped.")
         dense = None if dense is None else dense.to_dense().float().contiguous()
-        return Gradient(self.storage, [part for part, _ in self._contributions], dense, every_row=dense is not None)
+        return Gradient(self.storage, self._contributions.copy(), dense, dense is not None)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._contributions.clear()
+        self._versions.clear()
         self.storage.weight.grad = None
 
     @torch.no_grad()

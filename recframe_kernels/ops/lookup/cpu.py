@@ -9,6 +9,7 @@ from torch import Tensor
 from recframe_kernels.ops import clock as c
 from recframe_kernels.ops.cpu_rows import (
     AHEAD,
+    LINE,
     Table,
     catch_up,
     catch_up_terms,
@@ -17,7 +18,16 @@ from recframe_kernels.ops.cpu_rows import (
     prefetch_row,
     sum_rows,
 )
-from recframe_kernels.ops.jit import ELEMENT_OF, inlined, launch, parallel_kernel, routine, share, share_of_lists
+from recframe_kernels.ops.jit import (
+    ELEMENT_OF,
+    inlined,
+    launch,
+    owners,
+    parallel_kernel,
+    routine,
+    share,
+    share_of_lists,
+)
 from recframe_kernels.ops.layout import SALT, Bags, Feature, Storage, address, bad_id
 from recframe_kernels.ops.simd import LANES, full, load, pointer, prefetch, store
 
@@ -69,15 +79,23 @@ def _lookup_share(
 ) -> int:
     ids, offsets = pointer(ids_address, np.int64), pointer(offsets_address, np.int64)
     out, factors = pointer(out_address, np.float32), (pointer(weights_address, np.float32), weights_address != 0)
-    for job in jobs:
-        table = open_table(job, element)
-        first, bags, out_start, out_stride, mean = job[_FEATURE:]
-        low, high = share(bags, thread, threads)
+    sizes = np.empty(len(jobs), np.int64)
+    for j in range(len(jobs)):
+        first, bags = jobs[j, _FEATURE], jobs[j, _FEATURE + 1]
+        sizes[j] = offsets[first + bags] - offsets[first] if offsets_address else bags
+    for j, owner in enumerate(owners(sizes, threads)):
+        table = open_table(jobs[j], element)
+        first, bags, out_start, out_stride, mean = jobs[j, _FEATURE:]
+        # Threads that wrote neighbouring columns of a narrow result would fight over its cache lines.
+        part, parts = (thread, threads) if owner < 0 or out_stride < 4 * LINE * threads else (thread - owner, 1)
+        if not 0 <= part < parts:
+            continue
+        low, high = share(bags, part, parts)
         start, end = first + low, first + high
         if offsets_address:
             if not _ascending(offsets, first, first + bags, count):
                 return 1
-            low, high = share_of_lists(offsets, first, bags, 1, thread, threads)
+            low, high = share_of_lists(offsets, first, bags, 1, part, parts)
             start, end = offsets[first + low], offsets[first + high]
         if end > count or not _within(ids, start, end, table.rows):
             return 1
@@ -122,9 +140,9 @@ def _sum_lagging_rows(out: Any, at: int, table: Table, ids: Any, factors: Any, s
     for k in range(start, end):
         coming, row = ids[min(k + AHEAD // 2, last)], ids[k]
         prefetch(table.last_step, coming)
-        prefetch_row(table.weight, coming, dim)
-        prefetch_row(table.momentum, coming, dim)
-        prefetch_row(table.square, coming, dim)
+        prefetch_row(table.weight, coming * dim, dim)
+        prefetch_row(table.momentum, coming * dim, dim)
+        prefetch_row(table.square, coming * dim, dim)
         terms = catch_up_terms(table, now, table.last_step[row])
         for column in range(0, dim, LANES):
             i, left = row * dim + column, dim - column

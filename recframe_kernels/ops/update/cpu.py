@@ -76,6 +76,7 @@ def _update(
     element: np.ndarray,
     first: np.ndarray,
     count: np.ndarray,
+    owner: np.ndarray,
     rows: np.ndarray,
     starts: np.ndarray,
     places: np.ndarray,
@@ -83,20 +84,23 @@ def _update(
 ) -> None:
     for thread in prange(threads):
         _update_share(
-            np.int64(thread), threads, rule, scale, jobs, element, first, count, rows, starts, places, factors
+            np.int64(thread), threads, rule, scale, jobs, element, first, count, owner, rows, starts, places, factors
         )
 
 
 @routine
 def _update_share(
-    thread: int, threads: int, rule: int, scale: float, jobs: np.ndarray, element: Any, *parts: Any
+    thread: int, threads: int, rule: int, scale: float, jobs: np.ndarray, element: Any, *arrays: Any
 ) -> None:
-    groups = Groups(*parts)
+    groups = Groups(*arrays)
     rows, starts = pointer(groups.rows.ctypes.data, np.int64), pointer(groups.starts.ctypes.data, np.int64)
     places = pointer(groups.places.ctypes.data, np.int64)
     factors = (pointer(groups.factors.ctypes.data, np.float32), True)
     for t in range(len(jobs)):
-        job = jobs[t]
+        job, owner = jobs[t], groups.owner[t]
+        part, parts = (thread, threads) if owner < 0 or job[_EVERY_ROW] else (thread - owner, 1)
+        if not 0 <= part < parts:
+            continue
         table, dim, every_row = open_table(job, element), job[DIM], job[_EVERY_ROW]
         dense, sums = pointer(job[_DENSE], np.float32), pointer(job[_SUMS], np.float32)
         step = _read_step(table, rule, scale, job[SALT])
@@ -104,10 +108,10 @@ def _update_share(
         first, end = groups.first[t], groups.first[t] + groups.size[t]
         last_entry = starts[end] - 1
         if every_row:
-            low, high = share(table.rows, thread, threads)
+            low, high = share(table.rows, part, parts)
             current = first + np.searchsorted(groups.rows[first:end], low)
         else:
-            low, high = share_of_lists(starts, first, end - first, _ROW_COST, thread, threads)
+            low, high = share_of_lists(starts, first, end - first, _ROW_COST, part, parts)
             current = first + low
         for i in range(low, high):
             row = i if every_row else rows[current]
@@ -154,11 +158,12 @@ def _read_step(table: Table, rule: int, scale: float, salt: int) -> _Step:
 
 @inlined
 def _prefetch_state(table: Table, rule: int, has_momentum: bool, row: int) -> None:
-    prefetch_row(table.weight, row, table.dim)
+    prefetch_row(table.weight, row * table.dim, table.dim)
     if rule != Rule.SGD:
-        prefetch_row(table.square, row, 1 if _is_rowwise(rule) else table.dim)
+        width = 1 if _is_rowwise(rule) else table.dim
+        prefetch_row(table.square, row * width, width)
     if has_momentum:
-        prefetch_row(table.momentum, row, table.dim)
+        prefetch_row(table.momentum, row * table.dim, table.dim)
     if rule == Rule.ADAM or rule == Rule.RMSPROP:
         prefetch(table.last_step, row)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
-from recframe_kernels.ops.jit import inlined, launch, parallel_kernel, routine
+from recframe_kernels.ops.jit import inlined, launch, owners, parallel_kernel, routine
 from recframe_kernels.ops.layout import Gradient, address
 from recframe_kernels.ops.simd import pointer
 
@@ -19,6 +19,7 @@ class Groups(NamedTuple):
 
     first: np.ndarray
     size: np.ndarray
+    owner: np.ndarray  # of each table; see jit.owners
     rows: np.ndarray  # the table row of each group, ascending within a table
     starts: np.ndarray
     places: np.ndarray  # where each entry's gradient lies in memory, in float32s from address 0
@@ -36,27 +37,28 @@ def group(gradients: Sequence[Gradient]) -> Groups:
 
 @parallel_kernel
 def _group(threads: int, sources: np.ndarray, table_rows: np.ndarray) -> tuple[np.ndarray, ...]:
-    first, count, rows, starts, places, factors = _allocate(sources, len(table_rows))
+    first, count, owner, rows, starts, places, factors = _allocate(sources, len(table_rows), threads)
     for thread in prange(threads):
-        for t in range(np.int64(thread), len(table_rows), threads):
-            count[t] = _group_table(
-                t, table_rows[t], sources, first[t], first[t + 1] - 1, rows, starts, places, factors
-            )
-    return first, count, rows, starts, places, factors
+        for t in range(len(table_rows)):
+            if thread == (owner[t] if owner[t] >= 0 else t % threads):
+                begin, end = first[t], first[t + 1] - 1
+                count[t] = _group_table(t, table_rows[t], sources, begin, end, rows, starts, places, factors)
+    return first, count, owner, rows, starts, places, factors
 
 
 @routine
-def _allocate(sources: np.ndarray, tables: int) -> tuple[np.ndarray, ...]:
+def _allocate(sources: np.ndarray, tables: int, threads: int) -> tuple[np.ndarray, ...]:
     first = np.zeros(tables + 1, np.int64)
     for source in sources:
         t, _, offsets_address, _, _, first_bag, bags, _, _, _ = source
         offsets = pointer(offsets_address, np.int64)
         first[t + 1] += offsets[first_bag + bags] - offsets[first_bag] if offsets_address else bags
+    owner = owners(first[1:], threads)
     for t in range(tables):
         first[t + 1] += first[t] + 1  # one more for the end of the table's last group
     size = first[tables]
     rows, starts, places = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
-    return first, np.empty(tables, np.int64), rows, starts, places, np.empty(size, np.float32)
+    return first, np.empty(tables, np.int64), owner, rows, starts, places, np.empty(size, np.float32)
 
 
 @routine
