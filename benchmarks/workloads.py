@@ -100,6 +100,7 @@ DLRM_KAGGLE = Run(
         "bottom_mlp": [512, 256, 64],
         "top_mlp": [512, 256],
         "interaction": "dot",
+        "dropout_prob": 0.0,
         "learner": "sgd",
         "learning_rate": 0.1,
         "train_batch_size": BATCH,

@@ -4,7 +4,7 @@ import ctypes
 import math
 import mmap
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -20,10 +20,22 @@ def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     """`torch.zeros`, but on the CPU from numpy, which asks for huge pages and touches none until they are used."""
     if device.type != "cpu":
         return torch.zeros(shape, dtype=dtype, device=device)
+    return _aligned(np.zeros, shape, dtype)
+
+
+def empty(shape: Sequence[int], device: torch.device) -> torch.Tensor:
+    """A float32 temporary. glibc does not give a large freed block back to torch's next aligned request of that size,
+    so the heap would grow by several; numpy's plain request gets it."""
+    if device.type != "cpu" or math.prod(shape) < 1 << 20:
+        return torch.empty(shape, dtype=torch.float32, device=device)
+    return _aligned(np.empty, shape, torch.float32)
+
+
+def _aligned(allocate: Callable[..., np.ndarray], shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     size = math.prod(shape) * dtype.itemsize
-    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    raw = allocate(size + _CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE
-    return torch.from_numpy(raw[start : start + size]).view(dtype).view(*shape)
+    return torch.from_numpy(raw[start : start + size]).view(dtype).view(*shape).detach()
 
 
 @cache
@@ -38,6 +50,7 @@ def keep_freed_memory() -> None:
     libc.malloc.restype = ctypes.c_void_p
     libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
     libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    libc.malloc_trim(0)  # what loading the data has left
     # Grow the heap now, so that it can be marked. Its pages cost nothing until they are used.
     size = _LARGEST_HEAP_BLOCK - (1 << 20)
     blocks = [block for _ in range(16) if (block := libc.malloc(size))]

@@ -19,7 +19,7 @@ def sparse_product(matrix: Bags, dense: Tensor) -> Tensor:
 
 
 def symmetric_mean_of_powers(matrix: Bags, dense: Tensor, highest: int) -> Tensor:
-    """The mean of `matrix^p @ dense` over p from 0 to `highest`, differentiable in `dense` if the matrix is symmetric."""
+    """The mean of `matrix^p @ dense` over p from 0 to `highest`, for a symmetric matrix. Differentiable in `dense`."""
     return _MeanOfPowers.apply(dense, matrix, highest) if highest else dense
 
 

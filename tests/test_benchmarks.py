@@ -2,14 +2,10 @@
 
 import gzip
 import json
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.metrics import ndcg_score, roc_auc_score
-
-sys.path.append(str(Path(__file__).parents[1]))  # benchmarks/ is not installed
 
 from benchmarks import generate, inputs, quality, report
 from benchmarks.__main__ import compare

@@ -115,6 +115,8 @@ def full_ranking(work: Run, bench: Bench) -> Measurement:
 class KaggleFields:
     """What a context model asks of a data set, with table sizes that no file of this size could give."""
 
+    columns: dict[str, Any] = {}
+
     def feature_fields(self, ftype: FeatureType) -> list[str]:
         return {FeatureType.TOKEN: CLICK_TOKENS, FeatureType.FLOAT: CLICK_FLOATS}.get(ftype, [])
 

@@ -34,6 +34,12 @@ class ClickRecommender(AbstractRecommender):
         self.num_feature_field = len(self.field_names)
         if not self.field_names:
             raise DataError(f"{type(self).__name__} has no feature to read; name some in load_col.")
+        labels = (
+            dataset.columns.get(self.LABEL) if type(self).calculate_loss is ClickRecommender.calculate_loss else None
+        )
+        if isinstance(labels, Tensor) and ((labels < 0) | (labels > 1)).any():
+            span = f"{labels.min():g} to {labels.max():g}"
+            raise DataError(f"{self.LABEL} runs from {span}, but a click is 0 or 1. Make clicks of it with threshold.")
         # One row more than training shows, for all other tokens.
         self.table_rows = {field: dataset.num_seen(field) + 1 for field in tokens}
 
@@ -62,7 +68,7 @@ class ContextRecommender(ClickRecommender):
         self.token_seq_field_dims = [self.table_rows[field] for field in self.token_seq_field_names]
         self.float_field_dims = [1] * len(self.float_field_names)
         self.float_seq_field_dims = [dataset.num(field) for field in self.float_seq_field_names]
-        self._sources = getattr(dataset, "field2source", {})
+        self._sources = dataset.field2source
         floats = self.float_seq_field_names + self.float_field_names
         self.token_embedding, self.float_embedding = self.embed_tokens(dim), FloatEmbedding(floats, dim)
         self.first_order_linear = FirstOrder(

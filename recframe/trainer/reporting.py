@@ -28,8 +28,9 @@ _TERMINAL = _Terminal()
 
 def init_logger(config: Config | None = None) -> None:
     """Show recframe's log on the terminal, from the level `state` on."""
-    _LOGGER.addHandler(_TERMINAL)
-    _LOGGER.setLevel(config["state"] if config else "INFO")
+    for logger in (_LOGGER, logging.getLogger("recframe_kernels")):
+        logger.addHandler(_TERMINAL)
+        logger.setLevel(config["state"] if config else "INFO")
 
 
 def describe(result: Mapping[str, float]) -> str:

@@ -12,7 +12,7 @@ from recframe_kernels.ops.simd import LANES, WIDE, full, full_wide, load, load_w
 
 AHEAD = 24  # rows between a prefetch and its use
 LINE = 16  # float32s in a cache line
-_TINY = np.float32(1e-37)  # keeps 0 / 0 out, and changes no other quotient
+_TINY = np.float32(1e-37)  # keeps 0 / 0 out with no branch, and changes no other quotient
 _RUN = 64  # rows added one by one before their sum joins the total, which keeps long sums accurate
 
 
@@ -103,12 +103,10 @@ def sum_rows(
 
 @inlined
 def catch_up_terms(table: Table, now: int, then: int) -> tuple[Any, Any, Any]:
-    """(kept, a, a / b) of clock.py, for a row last updated at step `then`. Whether a is 0 is too random to branch on."""
-    a, b = (
-        np.float32(table.history[then * c.COLUMNS + c.SUM_A]),
-        np.float32(table.history[then * c.COLUMNS + c.SUM_B]),
-    )
-    log_kept = table.history[now * c.COLUMNS + c.LOG_KEPT] - table.history[then * c.COLUMNS + c.LOG_KEPT]
+    """(kept, a, a / b) of clock.py, for a row last updated at step `then`."""
+    past = then * c.COLUMNS
+    a, b = np.float32(table.history[past + c.SUM_A]), np.float32(table.history[past + c.SUM_B])
+    log_kept = table.history[now * c.COLUMNS + c.LOG_KEPT] - table.history[past + c.LOG_KEPT]
     return np.float32(math.exp(log_kept) if log_kept else 1.0), a, a / (b + _TINY)
 
 

@@ -1,12 +1,17 @@
 """How numba kernels are compiled and launched: cached on disk, and on as many threads as torch uses."""
 
+import logging
 import threading
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 import torch
+from numba.core import event
 
 # With OpenMP, numba and torch share one pool of threads; two pools would spin against each other.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
@@ -15,8 +20,6 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "nogil": True}
 _CALLED_BY_KERNELS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
 
-serial_kernel: Decorator = numba.njit(cache=True, **_OPTIONS)
-parallel_kernel: Decorator = numba.njit(cache=True, parallel=True, **_OPTIONS)  # takes the number of threads first
 routine: Decorator = numba.njit(**_CALLED_BY_KERNELS)
 inlined: Decorator = numba.njit(forceinline=True, **_CALLED_BY_KERNELS)
 
@@ -28,6 +31,38 @@ ELEMENT_OF = {
 }
 
 _caller = threading.local()
+
+
+class _CompileNotice(event.Listener):
+    """Says why a first run stands still."""
+
+    def on_start(self, started: Any) -> None:
+        function = started.data["dispatcher"].py_func
+        if function.__qualname__.endswith(_digest_of_sources()):
+            logging.getLogger(__name__).info("Compiling a kernel of %s, once.", function.__module__)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
+
+
+def serial_kernel(function: Callable[..., Any], parallel: bool = False) -> Callable[..., Any]:
+    # numba checks only a kernel's own file before it trusts its cache, so the name covers the files that it calls into.
+    function.__qualname__ += f"_{_digest_of_sources()}"
+    return numba.njit(cache=True, parallel=parallel, **_OPTIONS)(function)
+
+
+def parallel_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel for `launch`, which takes the number of threads first."""
+    return serial_kernel(function, parallel=True)
+
+
+@cache
+def _digest_of_sources() -> str:
+    files = (file for file in sorted(Path(__file__).parent.rglob("*.py")) if not file.name.startswith("cuda"))
+    return f"{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"
 
 
 def launch(kernel: Callable[..., Any], *args: Any) -> Any:

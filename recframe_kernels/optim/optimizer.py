@@ -32,7 +32,8 @@ class TableOptimizer(torch.optim.Optimizer):
 
     `sgd`, `adagrad`, `rmsprop`, `adam`, `adamw` and `sparse_adam` follow their torch.optim namesakes at the cost of the
     touched rows. `weight_decay` is decoupled under `adamw`; otherwise it is an L2 term, which makes every step dense.
-    As in torch.optim, a table with no gradient sits the step out.
+    As in torch.optim, a table with no gradient sits the step out. Unlike there, a step uses the gradient up, since a
+    model's `zero_grad` cannot reach it.
     """
 
     def __init__(
@@ -124,6 +125,7 @@ class TableOptimizer(torch.optim.Optimizer):
         update(self.rule, gradients, self._scale)
         for gradient in gradients:
             gradient.table.lags = self.rule == Rule.ADAM and not gradient.every_row
+        self.zero_grad()
         return [gradient.table for gradient in gradients]
 
     def finish_step(self, stepping: list[Storage]) -> None:

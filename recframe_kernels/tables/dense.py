@@ -12,6 +12,7 @@ from recframe_kernels.ops import clock as c
 from recframe_kernels.ops.layout import Bags, Contribution, Feature, Gradient, Storage
 from recframe_kernels.ops.lookup import lookup
 from recframe_kernels.ops.lookup.reference import feature_view, members
+from recframe_kernels.ops.update import sum_duplicates
 from recframe_kernels.tables.init import Init, fill, inverse_sqrt_uniform
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -19,6 +20,7 @@ DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 class DenseTable(nn.Module):
     """`table(ids)` and `table.rows()` give float32 rows. A `TableOptimizer` merges their gradients into one step.
+    A table that has none fills an ordinary dense `.grad`, which any torch optimizer can use.
 
     Under Adam the stored rows may lag behind the optimizer. Both reads and `state_dict()` catch them up on the fly and
     change nothing; `table.weight` brings the stored rows up to date first; only `parameters()` shows them as stored.
@@ -68,12 +70,17 @@ class DenseTable(nn.Module):
         return _CaughtUp.apply(weight, self.storage) if self.storage.lags else weight.float()
 
     def contribute(self, part: Contribution) -> None:
-        if self.storage.weight.requires_grad:
+        weight = self.storage.weight
+        if weight.requires_grad and self.storage.clock:
             self._contributions.append(part)
             self._versions.append(part.gradient._version)
+        elif weight.requires_grad:
+            ((ids, sums),) = sum_duplicates([Gradient(self.storage, [part])])
+            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            weight.grad.index_add_(0, ids.clamp(min=0), sums.to(weight.dtype))
 
     def gradient(self) -> Gradient | None:
-        """What backward has left since `zero_grad`, or None."""
+        """What backward has left since the last step or `zero_grad`, or None."""
         dense = self.storage.weight.grad
         if dense is None and not self._contributions:
             return None
@@ -85,7 +92,8 @@ class DenseTable(nn.Module):
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._contributions.clear()
         self._versions.clear()
-        self.storage.weight.grad = None
+        if self.storage.weight.grad is not None:
+            self.storage.weight.grad = None
 
     @torch.no_grad()
     def settle(self) -> None:

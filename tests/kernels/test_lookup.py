@@ -47,7 +47,7 @@ def test_pooled_values_and_gradients_match_embedding_bag(backend, shapes, batch_
     ]
     tables = EmbeddingBagCollection(configs, device=backend)
     batch = random_batch([config.name for config in reversed(configs)], 7, batch_size, weighted)
-    out = tables(batch.to(backend))
+    optimizer, out = TableOptimizer(tables, "sgd"), tables(batch.to(backend))
     assert out.values().shape == (batch_size, sum(config.embedding_dim for config in configs))
 
     upstream, weights = torch.randn(out.values().shape), []
@@ -65,7 +65,7 @@ def test_pooled_values_and_gradients_match_embedding_bag(backend, shapes, batch_
 
     out.values().backward(upstream.to(backend))
     expected_norm = torch.cat([weight.grad.flatten() for weight in weights]).norm()
-    assert_close(TableOptimizer(tables, "sgd").grad_norm().cpu(), expected_norm.float())
+    assert_close(optimizer.grad_norm().cpu(), expected_norm.float())
 
 
 @settings(max_examples=10)
@@ -87,9 +87,10 @@ def test_unpooled_rows_are_the_tables_rows(backend, dims, dtype, batch_size, see
         assert torch.equal(out[name].values(), expected.float())
         assert torch.equal(out[name].lengths(), batch[feature].lengths())
 
+    optimizer = TableOptimizer(tables, "sgd", lr=1)
     (out["y@b"].values().sum() + out["x"].values().sum()).backward()
     before = tables.embeddings["b"].weight.detach().clone()
-    TableOptimizer(tables.embeddings["b"], "sgd", lr=1).step()
+    optimizer.step()
     assert_close(tables.embeddings["b"].weight, before - batch["y"].values().bincount(minlength=9)[:, None])
 
 

@@ -300,3 +300,16 @@ def test_row_products_train_as_separate_lookups_do(backend, dim, shared):
         (products[0].sin() + products[2]).sum().backward()
         optimizer.step()
     assert_close([table.weight for table in tables], [twin.weight.float() for twin in twins])
+
+
+def test_habits_from_plain_pytorch_train_rightly(backend):
+    """A torch optimizer on the table's parameters, and a parent module's zero_grad."""
+    tables = [DenseTable("a", 12, 5, seed=0, device=backend) for _ in range(2)]
+    twin, ours = twin_of(tables[0]), TableOptimizer(tables[1], "adam", lr=0.1)
+    optimizers = torch.optim.Adam(tables[0].parameters(), lr=0.1), ours, torch.optim.Adam(twin.parameters(), lr=0.1)
+    for step in range(4):
+        for module, optimizer in zip((*tables, twin), optimizers, strict=True):
+            nn.Sequential(module).zero_grad()
+            pull(module, tensor([step, 7, 7], device=backend), 1.0).backward()
+            optimizer.step()
+    assert_close([table.weight for table in tables], [twin.weight.float()] * 2)

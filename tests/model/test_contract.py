@@ -33,15 +33,15 @@ class TestDeepFM(ModelContract):
 
 
 class TestDLRM(ModelContract):
-    model, floor = get_model("DLRM"), 0.76
+    model, settings, floor = get_model("DLRM"), {"learning_rate": 0.005}, 0.76
 
 
 class TestDLRMConcat(TestDLRM):
-    settings = {"interaction": "concat", "pooling_mode": "mean", "learning_rate": 0.003, "top_mlp": [64]}
+    settings = {"interaction": "concat", "pooling_mode": "mean", "learning_rate": 0.005}
 
 
 class TestDLRMCross(TestDLRM):
-    settings = {"interaction": "dcn", "learning_rate": 0.003, "top_mlp": [64], "bottom_mlp": [32]}
+    settings = {"interaction": "dcn", "learning_rate": 0.005, "bottom_mlp": [32]}
 
 
 def test_every_built_in_model_is_under_the_contract():

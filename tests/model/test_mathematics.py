@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn, tensor
 from torch.testing import assert_close
 
+from recframe.config.errors import DataError
 from recframe.data import Interaction
 from recframe.model.layers import Packing
 from recframe.model.loss import BPRLoss, EmbLoss, EmbMarginLoss, RegLoss
@@ -120,6 +121,11 @@ def test_tokens_that_training_never_shows_share_one_row_of_zeros(prepare, prespl
     )
     places = run.model.tokens(next(iter(run.test)))[:, run.model.tokens.fields.index("place")]
     assert places.abs().sum(1).bool().tolist() == [False, False, True]
+
+
+def test_labels_that_are_no_clicks_are_refused(prepare, presplit):
+    with pytest.raises(DataError, match="label runs from -1 to 1"):
+        prepare("DeepFM", **presplit("user_id:token item_id:token label:float", train="u a 1, v b -1", test="u b 1"))
 
 
 def test_towers_split_the_fields_by_their_source(prepare):

@@ -12,7 +12,7 @@ from recframe.trainer.replay import ReplayedStep
 from recframe.trainer.schedule import rate_factor
 from recframe_kernels import DenseTable
 
-SMALL_DLRM = {"bottom_mlp": [8], "top_mlp": [8], "embedding_size": 4, "train_batch_size": 256}
+SMALL_DLRM = {"bottom_mlp": [8], "top_mlp": [8], "embedding_size": 4, "dropout_prob": 0, "train_batch_size": 256}
 
 
 def trained(run, steps, **options):
@@ -52,8 +52,9 @@ def test_the_trainer_takes_the_steps_of_a_plain_pytorch_loop(prepare, monkeypatc
 
 @pytest.mark.parametrize("model", ["DLRM", "BPR"])
 def test_accumulated_batches_make_the_step_of_one_large_batch(prepare, model):
-    large = prepare(model, learner="sgd", learning_rate=0.5, train_batch_size=30_000)
-    small = prepare(model, learner="sgd", learning_rate=0.5, train_batch_size=3000, accumulate_steps=10)
+    settings = {"learner": "sgd", "learning_rate": 0.5} | ({"dropout_prob": 0} if model == "DLRM" else {})
+    large = prepare(model, **settings, train_batch_size=30_000)
+    small = prepare(model, **settings, train_batch_size=3000, accumulate_steps=10)
     assert trained(large, 2).progress.epoch == trained(small, 2).progress.epoch == 1  # the second step is a short one
     assert_close(small.model.state_dict(), large.model.state_dict())
 
@@ -76,7 +77,7 @@ def test_tables_can_have_their_own_learner_rate_and_precision(prepare):
 @pytest.mark.parametrize("model", ["DLRM", "DeepFM", "SASRec", "LightGCN"])
 def test_mixed_precision_stays_near_full_precision(prepare, model):
     settings = {"hidden_dropout_prob": 0, "attn_dropout_prob": 0} if model == "SASRec" else {}
-    settings |= {"dropout_prob": 0} if model == "DeepFM" else {}
+    settings |= {"dropout_prob": 0} if model in ("DeepFM", "DLRM") else {}
     full, mixed = (trained(prepare(model, **settings), 4, enable_amp=amp).progress.epoch_loss for amp in (False, True))
     assert mixed == pytest.approx(full, rel=0.005)
     assert mixed != full or model == "LightGCN"  # which has no matrix product
@@ -153,7 +154,7 @@ def test_replay_says_why_it_is_off(prepare, caplog):
 @pytest.mark.parametrize("model", ["BPR", "LightGCN", "DLRM", "DeepFM"])
 @pytest.mark.parametrize("extras", [{}, {"clip_grad_norm": 0.1, "lr_schedule": "cosine", "accumulate_steps": 2}])
 def test_replayed_steps_equal_eager_ones(prepare, model, extras):
-    settings = extras | ({"dropout_prob": 0} if model == "DeepFM" else {})
+    settings = extras | ({"dropout_prob": 0} if model in ("DeepFM", "DLRM") else {})
     eager, replayed = prepare(model, **settings), prepare(model, step_replay=True, **settings)
     trained(eager, 90)
     assert trained(replayed, 90)._step._captured

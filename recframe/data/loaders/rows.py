@@ -53,7 +53,11 @@ class Rows:
 def liked_rows(dataset: Dataset) -> Tensor:
     """The rows that count as positives in ranking: all, but for those with a label of 0 or less."""
     labels = dataset.columns.get(dataset.label_field)
-    return (labels > 0).nonzero()[:, 0] if isinstance(labels, Tensor) else torch.arange(len(dataset))
+    return (
+        (labels > 0).nonzero()[:, 0].int()
+        if isinstance(labels, Tensor)
+        else torch.arange(len(dataset), dtype=torch.int32)
+    )
 
 
 def _bytes(columns: Columns) -> int:

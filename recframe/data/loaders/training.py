@@ -37,7 +37,7 @@ class TrainDataLoader:
         self.epoch = 0  # of the next plain iteration
         self.model: Any = None  # scores the candidates of dynamic negatives
         self._is_pairwise = config["MODEL_INPUT_TYPE"] is InputType.PAIRWISE
-        self._kept = liked_rows(dataset) if self._is_pairwise else torch.arange(len(dataset))
+        self._kept = liked_rows(dataset) if self._is_pairwise else torch.arange(len(dataset), dtype=torch.int32)
         if unliked := len(dataset) - len(self._kept):
             logger.info("%s training rows with label 0 are not used as positives.", f"{unliked:,}")
         self._negatives = self._candidates = 0  # per positive; per negative

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
+from recframe_kernels import memory
 from recframe_kernels.ops.backend import implementation
 from recframe_kernels.ops.layout import Bags, Feature, Storage
 
@@ -18,6 +18,6 @@ def lookup(tables: Sequence[Storage], features: Sequence[Feature], bags: Bags, s
     device = tables[0].weight.device
     if bags.ids.device != device:
         raise ValueError(f"The ids are on {bags.ids.device}, but table {tables[0].name!r} is on {device}.")
-    out = torch.empty(shape, dtype=torch.float32, device=device)
+    out = memory.empty(shape, device)
     implementation("lookup", device).lookup(tables, features, bags, out)
     return out
