@@ -4,9 +4,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
-settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+_FIXTURES_ARE_SHARED = [HealthCheck.function_scoped_fixture]  # by a test's examples, which is meant
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=_FIXTURES_ARE_SHARED
+)
 settings.load_profile("repeatable")
 
 

@@ -192,16 +192,12 @@ class _Read(torch.autograd.Function):
         ids, *others = ctx.saved_tensors
         bags = Bags(ids.clone(), *(None if part is None else part.detach().clone() for part in others))
         gradient, features = gradient.detach(), ctx.features
-        if (
-            gradient.dim() == 2
-            and gradient.stride(1) == 1
-            and all(f.out_stride == gradient.shape[1] > f.out_start for f in features)
-        ):
-            # Columns of a wider matrix, as a concatenation gives, are read where they lie.
-            if not gradient.is_contiguous():
-                features = [Feature(*f[:3], gradient.stride(0), f.mean) for f in features]
-        else:
-            gradient = gradient.contiguous()
+        if not gradient.is_contiguous():
+            width = gradient.shape[1] if gradient.dim() == 2 and gradient.stride(1) == 1 else 0
+            if all(f.out_start < f.out_stride == width for f in features):  # columns of a wider matrix need no copy
+                features = [Feature(f.first_bag, f.bags, f.out_start, gradient.stride(0), f.mean) for f in features]
+            else:
+                gradient = gradient.contiguous()
         weights_gradient = torch.zeros_like(bags.ids, dtype=torch.float32) if ctx.needs_input_grad[1] else None
         for table, feature in zip(ctx.tables, features, strict=True):
             table.contribute(Contribution(bags, feature, gradient))

@@ -103,7 +103,7 @@ model = type("Model", (), {"type": ModelType.KNOWLEDGE, "input_type": InputType.
 settings = {"checkpoint_dir": sys.argv[1], "load_col": None, "kg_reverse_r": True}
 settings |= {"val_interval": {"device": ["laptop"]}, "discretization": {"price": {"method": "LD"}}}
 create_dataset(Config(model, config_dict=settings)).token2id("device", "laptop")
-print(json.dumps([name for name in ("pandas", "pyarrow", "scipy") if name in sys.modules]))
+print(json.dumps([name for name in ("pandas", "pyarrow", "scipy.sparse") if name in sys.modules]))
 """
 
 

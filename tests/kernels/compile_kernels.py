@@ -39,7 +39,7 @@ def step(learner, dim, dtype, read):
     table.storage.lags = learner in ("adam", "adamw")
     offsets = torch.tensor([0, 128]) if read in ("pooled", "weighted") else None
     bags = Bags(ids, offsets, torch.ones(128) if read == "weighted" else None)
-    pool([table], bags, 128 if offsets is None else 1, means=[read == "weighted"]).sum().backward()
+    pool([table], bags, 128 if offsets is None else 1, means=(read == "weighted",)).sum().backward()
     if read == "dense":
         table.rows().sum().backward()
     if read in ("dense", "weighted"):

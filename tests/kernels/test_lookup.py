@@ -63,7 +63,8 @@ def test_pooled_values_and_gradients_match_embedding_bag(backend, shapes, batch_
         assert_close(out[config.name].cpu(), expected.float())
         expected.backward(part.double())
 
-    out.values().backward(upstream.to(backend))
+    wider = F.pad(upstream, (seed % 2, 0)).to(backend)  # as after a concatenation, every other time
+    out.values().backward(wider[:, seed % 2 :])
     expected_norm = torch.cat([weight.grad.flatten() for weight in weights]).norm()
     assert_close(optimizer.grad_norm().cpu(), expected_norm.float())
 

@@ -100,6 +100,7 @@ def test_bags_and_ids_that_cross_chunks_sum_as_embedding_bag_does(device, dim, w
     ids, offsets = torch.repeat_interleave(counts)[torch.randperm(884)], offsets_of(lengths)
     factors = torch.rand(884) if weighted else torch.ones(884)
     tables = [DenseTable(name, 9, dim, device=device) for name in "abc"]
+    TableOptimizer(tables, "sgd")  # so that the tables keep their gradients sparse
     reads = [(tables[0], 0, False), (tables[1], 0, True), (tables[2], 1, True), (tables[0], 1, False)]
     bags = Bags(ids.to(device), offsets.to(device), factors.to(device) if weighted else None)
     read_tables, keys, means = zip(*reads, strict=True)

@@ -32,7 +32,8 @@ def topk_of_tiles(
 
     The scores that `demote` lists step down to the next float, which puts them behind any that they tie with.
     """
-    start, tops = 0, []
+    tops: list[tuple[Tensor, Tensor]] = []
+    start = 0
     for scores in tiles:
         end = start + len(scores)
         if not tops:
