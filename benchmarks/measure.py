@@ -73,10 +73,10 @@ class Bench:
         measurement.quality = {f"{metric} after 1 epoch": first, f"after {1 + self.repeats}": score()}
         return measurement
 
-    def time_steps(self, step: Callable[[T], object], batches: Iterable[T]) -> Measurement:
-        """The median time of a step, each on a batch of its own."""
+    def time_steps(self, step: Callable[[T], object], batches: Iterable[T], passes: int = 1) -> Measurement:
+        """The median time of a step, over some passes through the batches."""
         stamps = [self.now()]
-        for batch in batches:
+        for batch in list(batches) * passes:
             step(batch)
             stamps.append(self.now())
         stamps = stamps[WARM_UP_STEPS:]

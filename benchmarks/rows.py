@@ -17,6 +17,7 @@ class Side:
 
 SIDES = {
     "ours": Side("recframe", "ours"),
+    "command": Side("recframe, command line", "command"),
     "ours-replay": Side("recframe, step replay", "ours", settings={"step_replay": True}),
     "first-load": Side("our first load", "ours", task="loading"),
     "matmul": Side("bare matrix product", "matmul"),
@@ -41,6 +42,8 @@ class Row:
         return self.cuda if device == "cuda" else self.cpu
 
     def our_sides(self, device: str) -> list[str]:
+        if self.task == "whole_run":
+            return ["command", "ours"]
         return ["ours", "ours-replay"] if device == "cuda" and self.task == "epoch" else ["ours"]
 
     def memory_target(self, peer: str, device: str) -> float | None:

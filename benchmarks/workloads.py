@@ -42,6 +42,11 @@ class Tables:
     learning_rate: float = 0.01
     eps: float = 1e-8
 
+    @property
+    def passes(self) -> int:
+        """Through the batches. One pass of short steps would be over in a twentieth of a second."""
+        return 20 if self.ids_per_bag == 1 else 3
+
 
 _ADAM = {"learner": "adam", "learning_rate": 0.001, "train_batch_size": BATCH}
 

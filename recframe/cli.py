@@ -1,7 +1,6 @@
 """The command line. It imports torch only once there is work to do, so that help is instant."""
 
 import argparse
-import gc
 import json
 import shutil
 import sys
@@ -47,12 +46,8 @@ def run(argv: Sequence[str] | None = None, prog: str | None = None) -> int:
             return 0
         if options.result_file:
             _check_writable(options.result_file)
-        # The imports leave a million objects that live on. Collecting among them costs a tenth of a short run.
-        gc.disable()
         from recframe.quick_start import run_recframe
 
-        gc.freeze()
-        gc.enable()
         # A name with a space in it is one file if it exists as such.
         files = [name for text in options.config_files for name in ([text] if Path(text).is_file() else text.split())]
         result = run_recframe(options.model, options.dataset, files, resume=options.resume, command_line=settings)

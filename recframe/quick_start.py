@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from recframe import startup  # noqa: F401
 from recframe.config import Config
 from recframe.data import Dataset, EvalDataLoader, TrainDataLoader, create_dataset, data_preparation
 from recframe.evaluator import Evaluator

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 _CACHE_LINE = 64
+_HUGE_FROM = 4 << 20  # bytes; numpy's threshold
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MADV_HUGEPAGE = 14
 _LARGEST_HEAP_BLOCK = 32 << 20  # glibc's limit
@@ -20,7 +21,8 @@ def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     """`torch.zeros`, but on the CPU from numpy, which asks for huge pages and touches none until they are used."""
     if device.type != "cpu":
         return torch.zeros(shape, dtype=dtype, device=device)
-    return _aligned(np.zeros, shape, dtype)
+    tensor = _aligned(np.zeros, shape, dtype)
+    return tensor.zero_() if tensor.nbytes < _HUGE_FROM else tensor  # small pages would fault one by one in early steps
 
 
 def empty(shape: Sequence[int], device: torch.device) -> torch.Tensor:
@@ -42,7 +44,7 @@ def _aligned(allocate: Callable[..., np.ndarray], shape: Sequence[int], dtype: t
 def keep_freed_memory() -> None:
     """Have glibc reuse a step's temporaries, on huge pages, instead of returning them and faulting them in again.
 
-    This holds for the whole process, so only programs that own theirs should call it. Up to 1 GB is kept after use.
+    This holds for the whole process, and keeps up to 1 GB after use, much as torch's CUDA allocator does.
     """
     if platform.libc_ver()[0] != "glibc":
         return

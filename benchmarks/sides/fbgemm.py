@@ -24,6 +24,6 @@ def table_step(work: Tables, bench: Bench) -> Measurement:
         weight.copy_(row)
     batches, gradient = ids.flatten(1), gradient.flatten(1)
     offsets = torch.arange(0, batches.shape[1] + 1, work.ids_per_bag)
-    measurement = bench.time_steps(lambda batch: tables(batch, offsets).backward(gradient), batches)
+    measurement = bench.time_steps(lambda batch: tables(batch, offsets).backward(gradient), batches, work.passes)
     measurement.quality = quality.output_rms(tables(batches[-1], offsets).detach().numpy())
     return measurement

@@ -154,7 +154,7 @@ def table_step(work: Tables, bench: Bench) -> Measurement:
         tables(batch).values().backward(gradient)
         optimizer.step()
 
-    measurement = bench.time_steps(step, batches)
+    measurement = bench.time_steps(step, batches, work.passes)
     measurement.quality = quality.output_rms(tables(batches[-1]).values().detach().numpy())
     return measurement
 

@@ -24,6 +24,6 @@ def table_step(work: Tables, bench: Bench) -> Measurement:
         rates = -work.learning_rate / (squares[touched].sqrt() + work.eps)
         weight.index_add_(0, touched, sums.mul_(rates[:, None]))
 
-    measurement = bench.time_steps(step, batches)
+    measurement = bench.time_steps(step, batches, work.passes)
     measurement.quality = quality.output_rms(tables(batches[-1]).detach().numpy())
     return measurement

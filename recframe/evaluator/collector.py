@@ -12,23 +12,13 @@ from recframe.data.ragged import Ragged
 from recframe.evaluator.scoring import refuse_nan
 from recframe_kernels.ops.topk import rows_per_tile, topk_of_tiles
 
-STRUCTS = {
-    "rec.topk": "[queries, k + 1]: whether each rank is a hit, and then the number of positives",
-    "rec.items": "[queries, k]: the recommended items, with 0 where the candidates ran out",
-    "rec.meanrank": "[queries, 3]: the sum of the positives' ranks, the number of candidates, the number of positives",
-    "rec.score": "the score of each candidate or labelled row; under full ranking [queries, items], -inf where masked",
-    "data.label": "the label of each candidate or labelled row",
-    "data.num_items": "the number of item ids, with the pad",
-    "data.num_users": "the number of user ids, with the pad",
-    "data.count_items": "a Counter of the items in the training rows",
-    "data.count_users": "a Counter of the users in the training rows",
-}
 _OF_DATASET = {
     "data.num_items": "item_num",
     "data.num_users": "user_num",
     "data.count_items": "item_counter",
     "data.count_users": "user_counter",
 }
+STRUCTS = ("rec.topk", "rec.items", "rec.meanrank", "rec.score", "data.label", *_OF_DATASET)  # docs/evaluation.md
 DataStruct = dict[str, Any]
 
 

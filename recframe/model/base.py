@@ -130,11 +130,15 @@ class InnerProduct(AbstractRecommender):
         """[items, dim]"""
         raise NotImplementedError
 
+    def vectors_of(self, items: Tensor) -> Tensor:
+        """`item_vectors()[items]`. A model that can read a few items for less should say how."""
+        return torch.embedding(self.all_items(), items)
+
     def predict(self, interaction: Interaction) -> Tensor:
         return self.score_items(self.query_vectors(interaction), interaction[self.ITEM_ID])
 
     def score_items(self, queries: Tensor, items: Tensor) -> Tensor:
-        return (queries * self.all_items().index_select(0, items)).sum(1)
+        return (queries * self.vectors_of(items)).sum(1)
 
     def full_sort_predict(self, interaction: Interaction) -> Tensor:
         return self.score_all_items(self.query_vectors(interaction))

@@ -53,7 +53,3 @@ class CausalRecommender(InnerProduct, SequentialRecommender):
         candidates = self.vectors_of(torch.cat([targets[:, None], negatives.view(len(targets), -1)], 1))
         scores = (candidates * states[:, None]).sum(2)  # [targets, 1 + negatives]
         return bpr_loss(scores[:, :1], scores[:, 1:])
-
-    def vectors_of(self, items: Tensor) -> Tensor:
-        """`item_vectors()[items]`. A model that can read a few items for less should say how."""
-        return torch.embedding(self.item_vectors(), items)

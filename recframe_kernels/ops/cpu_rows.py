@@ -10,7 +10,7 @@ from recframe_kernels.ops import layout
 from recframe_kernels.ops.jit import inlined
 from recframe_kernels.ops.simd import LANES, WIDE, full, full_wide, load, load_wide, pointer, prefetch, sqrt, store
 
-AHEAD = 24  # rows between a prefetch and its use
+AHEAD = 32  # rows between a prefetch and its use
 LINE = 16  # float32s in a cache line
 _TINY = np.float32(1e-37)  # keeps 0 / 0 out with no branch, and changes no other quotient
 _RUN = 64  # rows added one by one before their sum joins the total, which keeps long sums accurate

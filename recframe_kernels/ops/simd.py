@@ -205,9 +205,14 @@ def lanes_above(typing: Any, vector: Any, threshold: Any) -> Any:
 
 @intrinsic
 def sqrt(typing: Any, vector: Any) -> Any:
-    return vector(vector), lambda _, builder, __, args: _call(
-        builder, f"llvm.sqrt.{_suffix(args[0].type)}", args[0].type, *args
-    )
+    """Of a vector, or of one float32."""
+    name = f"llvm.sqrt.v{vector.lanes}f32" if isinstance(vector, Vector) else "llvm.sqrt.f32"
+    return vector(vector), lambda _, builder, __, args: _call(builder, name, args[0].type, *args)
+
+
+@intrinsic
+def first_lane(typing: Any, vector: Any) -> Any:
+    return types.float32(vector), lambda _, builder, __, args: builder.extract_element(args[0], _I32(0))
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from recframe_kernels.memory import keep_freed_memory
 from recframe_kernels.ops.clock import Clock
 from recframe_kernels.ops.layout import Gradient, Storage
 from recframe_kernels.ops.update import Rule, sum_duplicates, update
@@ -55,6 +56,7 @@ class TableOptimizer(torch.optim.Optimizer):
             raise ValueError(f"TableOptimizer needs tables, all on one device; found {len(self.tables)} on {devices}.")
         super().__init__([table.storage.weight for table in self.tables], defaults)
         self._scale: Tensor | None = None
+        keep_freed_memory()
         clock = Clock(devices.pop(), keeps_history=self.rule in row_state.WITH_HISTORY)
         self._clocks = {table.storage: clock for table in self.tables}
         for table in self.tables:

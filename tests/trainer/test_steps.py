@@ -151,7 +151,7 @@ def test_replay_says_why_it_is_off(prepare, caplog):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("model", ["BPR", "LightGCN", "DLRM", "DeepFM"])
+@pytest.mark.parametrize("model", ["BPR", "DLRM", "DeepFM"])
 @pytest.mark.parametrize("extras", [{}, {"clip_grad_norm": 0.1, "lr_schedule": "cosine", "accumulate_steps": 2}])
 def test_replayed_steps_equal_eager_ones(prepare, model, extras):
     settings = extras | ({"dropout_prob": 0} if model in ("DeepFM", "DLRM") else {})

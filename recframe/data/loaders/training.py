@@ -132,15 +132,13 @@ class TrainDataLoader:
         repeated[label] = torch.zeros(len(negatives), device=drawn.device)
         return cat_interactions([batch, repeated])
 
-    @torch.no_grad()
     def _hardest(self, batch: Interaction, candidates: Tensor) -> Tensor:
         if self.model is None:
             raise RuntimeError("Dynamic negatives need a model to score them: set `train_data.model`, as Trainer does.")
         pairs = batch.repeat_interleave(candidates.shape[1])
         pairs.update(self._rows.items(candidates.flatten()))
-        was_training = self.model.training
-        scores = self.model.eval().predict(pairs.to(self.config["device"])).view(candidates.shape)
-        self.model.train(was_training)
+        with self.model.scoring():
+            scores = self.model.predict(pairs.to(self.config["device"])).view(candidates.shape)
         return candidates.gather(1, scores.argmax(1, keepdim=True).to(candidates.device))[:, 0]
 
 

@@ -31,6 +31,9 @@ class BPR(InnerProduct, GeneralRecommender):
     def item_vectors(self) -> Tensor:
         return self.item_embedding.rows()
 
+    def vectors_of(self, items: Tensor) -> Tensor:
+        return self.item_embedding(items)
+
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         users, positives, negatives = (interaction[field] for field in (self.USER_ID, self.ITEM_ID, self.NEG_ITEM_ID))
         return bpr_loss(*row_products(self.user_embedding, users, self.item_embedding, positives, negatives))

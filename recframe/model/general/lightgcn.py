@@ -17,7 +17,6 @@ class LightGCN(InnerProduct, GeneralRecommender):
     """BPR on vectors that are the mean of their own smoothings over the interaction graph."""
 
     input_type = InputType.PAIRWISE
-    replay_safe = True
 
     class Settings(Settings):
         embedding_size: int = Field(ge=1, description="The width of the user and item vectors.")
@@ -36,10 +35,14 @@ class LightGCN(InnerProduct, GeneralRecommender):
         self.graph = InteractionGraph(dataset)
         self.penalty = EmbLoss()
 
+    def forward(self, nodes: Tensor | None = None) -> Tensor:
+        """The vectors of some nodes, or of all: the users, and then the items."""
+        own = torch.cat([self.user_embedding.rows(), self.item_embedding.rows()])
+        return self.graph.smooth(own, self.n_layers, nodes)
+
     @cached_while_scoring
     def node_vectors(self) -> Tensor:
-        """The users' vectors, and then the items'."""
-        return self.graph.smooth(torch.cat([self.user_embedding.rows(), self.item_embedding.rows()]), self.n_layers)
+        return self()
 
     def query_vectors(self, interaction: Interaction) -> Tensor:
         return self.node_vectors()[interaction[self.USER_ID]]
@@ -50,7 +53,7 @@ class LightGCN(InnerProduct, GeneralRecommender):
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         users, positives, negatives = (interaction[field] for field in (self.USER_ID, self.ITEM_ID, self.NEG_ITEM_ID))
         nodes = torch.stack([users, positives + self.n_users, negatives + self.n_users])
-        user, positive, negative = torch.embedding(self.node_vectors(), nodes)
+        user, positive, negative = self(nodes)
         own = self.user_embedding(users), self.item_embedding(positives), self.item_embedding(negatives)
         penalty = self.penalty(*own, require_pow=self.require_pow)
         return bpr_loss((user * positive).sum(1), (user * negative).sum(1)) + self.reg_weight * penalty

@@ -30,6 +30,6 @@ class InteractionGraph(nn.Module):
             "weights", scale[neighbours].mul_(scale.repeat_interleave(degrees.int())), persistent=False
         )
 
-    def smooth(self, nodes: Tensor, rounds: int) -> Tensor:
-        """The mean of `nodes` [users + items, dim] after 0 to `rounds` products with the adjacency."""
-        return symmetric_mean_of_powers(Bags(self.neighbours, self.offsets, self.weights), nodes, rounds)
+    def smooth(self, nodes: Tensor, rounds: int, rows: Tensor | None = None) -> Tensor:
+        """The mean of `nodes` [users + items, dim] after 0 to `rounds` products with the adjacency; or its `rows`."""
+        return symmetric_mean_of_powers(Bags(self.neighbours, self.offsets, self.weights), nodes, rounds, rows)

@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from recframe.data.dataset import Dataset
-from recframe.data.ragged import Ragged
 from recframe_kernels.ops.layout import Bags
-from recframe_kernels.sparse import sparse_product
+from recframe_kernels.sparse import sparse_product, take_rows
 
 
 class UserRows(nn.Module):
@@ -35,5 +34,4 @@ class UserRows(nn.Module):
         return sparse_product(Bags(cells, offsets, counts), weights.view(-1, 1))[:, 0]
 
     def _bags(self, users: Tensor) -> Bags:
-        items, counts = (Ragged(values, self.offsets)[users] for values in (self.items, self.counts))
-        return Bags(items.values, items.offsets, counts.values)
+        return take_rows(Bags(self.items, self.offsets, self.counts), users)

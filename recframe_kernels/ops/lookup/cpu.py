@@ -29,7 +29,7 @@ from recframe_kernels.ops.jit import (
     share_of_lists,
 )
 from recframe_kernels.ops.layout import SALT, Bags, Feature, Storage, address, bad_id
-from recframe_kernels.ops.simd import LANES, full, load, pointer, prefetch, store
+from recframe_kernels.ops.simd import LANES, first_lane, full, load, pointer, prefetch, store
 
 _FEATURE = SALT + 1  # a job is a table's description followed by a Feature
 
@@ -103,6 +103,7 @@ def _lookup_share(
         for bag in range(low, high):
             end = offsets[first + bag + 1] if offsets_address else start + 1
             at = out_start + bag * out_stride
+            prefetch_row(out, at + AHEAD // 2 * out_stride, table.dim)
             if table.lags:
                 _sum_lagging_rows(out, at, table, ids, factors, start, end, last)
             else:
@@ -144,6 +145,12 @@ def _sum_lagging_rows(out: Any, at: int, table: Table, ids: Any, factors: Any, s
         prefetch_row(table.momentum, coming * dim, dim)
         prefetch_row(table.square, coming * dim, dim)
         terms = catch_up_terms(table, now, table.last_step[row])
+        if dim == 1:  # first-order weights; a masked vector would cost several times as much
+            weight = catch_up(
+                first_lane(load(table.weight, row, 1)), table.momentum[row], table.square[row], terms, eps
+            )
+            out[at] = factor(factors, k) * weight + (out[at] if k > start else np.float32(0))
+            continue
         for column in range(0, dim, LANES):
             i, left = row * dim + column, dim - column
             m, v = load(table.momentum, i, left), load(table.square, i, left)
