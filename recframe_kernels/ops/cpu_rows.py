@@ -50,8 +50,7 @@ def prefetch_row(memory: Any, start: int, dim: int) -> None:
     prefetch(memory, start)
     for column in range(LINE, dim, LINE):
         prefetch(memory, start + column)
-    if dim % LINE:
-        prefetch(memory, start + dim - 1)
+    prefetch(memory, start + dim - 1)  # a row need not start at a line, as in a gradient from numpy
 
 
 @inlined
@@ -83,6 +82,7 @@ def sum_rows(
                 coming = rows[min(k + AHEAD, last)] * stride + column
                 for line in range(0, WIDE, LINE):
                     prefetch(source, coming + line)
+                prefetch(source, coming + WIDE - 1)
                 partial += factor(factors, k) * load_wide(source, rows[k] * stride + column, WIDE)
             wide += partial
         store(out, at + column, WIDE, wide)
