@@ -1,7 +1,6 @@
 """The command line. It imports torch only once there is work to do, so that help is instant."""
 
 import argparse
-import atexit
 import gc
 import json
 import shutil
@@ -50,7 +49,7 @@ def run(argv: Sequence[str] | None = None, prog: str | None = None) -> int:
             _check_writable(options.result_file)
         from recframe.quick_start import run_recframe
 
-        atexit.register(gc.freeze)  # the last sweeps through torch's objects would add a tenth to a short run
+        gc.freeze()  # sweeps through torch's objects, now and at exit, would add a tenth to a short run
         # A name with a space in it is one file if it exists as such.
         files = [name for text in options.config_files for name in ([text] if Path(text).is_file() else text.split())]
         result = run_recframe(options.model, options.dataset, files, resume=options.resume, command_line=settings)
