@@ -23,7 +23,7 @@ from benchmarks.generate import skewed_ids
 from recframe_kernels import DenseTable, TableOptimizer, check_faults, use_backend
 from recframe_kernels.ops.layout import Bags, Feature
 from recframe_kernels.tables.collections import pool
-from recframe_kernels.tables.dense import read
+from recframe_kernels.tables.reads import read
 
 RATE, EPS, START = 0.01, 1e-8, 0.01
 POWER_LAW = 1.05

@@ -19,6 +19,19 @@ save_dataset: True
 dataset_save_path: ~
 save_dataloaders: False
 
+# Launch
+nproc: 1
+world_size: -1
+group_offset: 0
+ip: localhost
+port: 5678
+collective_timeout: 600
+
+# Sharding
+sharding: auto
+table_memory: ~
+exchange_dtype: float32
+
 # Training
 epochs: 300
 max_steps: ~

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import json
+import os
 import shutil
 import sys
 import textwrap
@@ -19,6 +20,7 @@ _EXAMPLES = """examples:
   %(prog)s --model=DLRM
   %(prog)s --model=BPR --dataset=ml-100k --data_path=data --learning_rate=0.005 --topk=[10,20]
   %(prog)s --model=SASRec --config_files="a.yaml b.yaml" --eval_args.mode=uni100
+  %(prog)s --model=DLRM --nproc=4 --sharding=row_wise
   %(prog)s --resume=saved/RUN --epochs=500
   %(prog)s --model=DLRM --help"""
 
@@ -26,11 +28,17 @@ _EXAMPLES = """examples:
 def main(argv: Sequence[str] | None = None) -> int:
     """The `recframe` command."""
     parser = argparse.ArgumentParser(prog="recframe", description="Recommender research on fast embedding tables.")
-    parser.add_argument("command", choices=["run", "models"], help="train and test a model; list the models")
+    parser.add_argument(
+        "command",
+        choices=["run", "plan", "models"],
+        help="train and test a model; show where its tables would lie; list the models",
+    )
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see recframe run --help")
     chosen = parser.parse_args(argv)
     if chosen.command == "run":
         return run(chosen.arguments, prog="recframe run")
+    if chosen.command == "plan":
+        return plan(chosen.arguments)
     for model in map(get_model, model_names()):
         paper = " ".join((sys.modules[model.__module__].__doc__ or "").split())
         print(f"{model.__name__:<12}{model.__module__.split('.')[-2]:<12}{paper}")
@@ -45,13 +53,14 @@ def run(argv: Sequence[str] | None = None, prog: str | None = None) -> int:
         if options.help:
             _print_help(parser, options.model)
             return 0
+        if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0":  # one of torchrun's
+            options.result_file = None
         if options.result_file:
             _check_writable(options.result_file)
         from recframe.quick_start import run_recframe
 
         gc.freeze()  # sweeps through torch's objects, now and at exit, would add a tenth to a short run
-        # A name with a space in it is one file if it exists as such.
-        files = [name for text in options.config_files for name in ([text] if Path(text).is_file() else text.split())]
+        files = _files(options.config_files)
         result = run_recframe(options.model, options.dataset, files, resume=options.resume, command_line=settings)
         if options.result_file:
             valid_json = json.loads(json.dumps(result), parse_constant=lambda _: None)  # JSON has no NaN
@@ -62,6 +71,30 @@ def run(argv: Sequence[str] | None = None, prog: str | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def plan(argv: Sequence[str]) -> int:
+    """Print the sharding plan of a run, without starting it or building its tables."""
+    parser = _run_parser("recframe plan")
+    parser.description = "Show where a run's tables would lie on --world_size or --nproc ranks, present or not."
+    parser.epilog = "example:\n  %(prog)s --model=DLRM --world_size=64 --table_memory=60"
+    options, settings = parser.parse_known_args(argv)
+    if options.help:
+        parser.print_help()
+        return 0
+    from recframe.quick_start import plan_run
+
+    try:
+        print(plan_run(options.model, options.dataset, _files(options.config_files), command_line=settings))
+    except RecframeError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _files(texts: Iterable[str]) -> list[str]:
+    """A name with a space in it is one file if it exists as such."""
+    return [name for text in texts for name in ([text] if Path(text).is_file() else text.split())]
 
 
 def _run_parser(prog: str | None) -> argparse.ArgumentParser:

@@ -2,13 +2,19 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from recframe import startup  # noqa: F401
 from recframe.config import Config
+from recframe.config.config import read_launch
+from recframe.config.errors import ConfigError
+from recframe.config.schema.processes import Launch
 from recframe.data import Dataset, EvalDataLoader, TrainDataLoader, create_dataset, data_preparation
+from recframe.distributed.job import join, naming_stalls
 from recframe.evaluator import Evaluator
+from recframe.evaluator.base_metric import AbstractMetric, register_metric, registered_metrics
 from recframe.model.abstract_recommender import AbstractRecommender
 from recframe.serving import Recommender
 from recframe.trainer import Trainer
@@ -16,7 +22,9 @@ from recframe.trainer.checkpoint import Checkpoint
 from recframe.trainer.random_state import init_seed
 from recframe.trainer.reporting import describe, held_log, init_logger, logging_to
 from recframe.trainer.restoring import check_same_data, load_model_state
-from recframe_kernels import backend_for
+from recframe.trainer.sharding import plan_tables, table_memory
+from recframe_kernels import Plan, backend_for
+from recframe_kernels.tables.dense import tables_in
 
 logger = logging.getLogger(__name__)
 
@@ -33,25 +41,53 @@ def run_recframe(
     *,
     resume: FilePath | None = None,
     command_line: Iterable[str] | None = None,
+    **settings: Any,
 ) -> dict[str, Any]:
     """Train a model, given by name or as a class, and test its best weights.
 
-    `resume` is a run folder or a checkpoint; its settings apply unless others are given. The result has the keys
-    `best_valid_score`, `valid_score_bigger`, `best_valid_result`, `test_result` and `checkpoint`.
+    `resume` is a run folder or a checkpoint; its settings apply unless others are given. Further keywords, such as
+    `nproc=4`, join `config_dict`. The result has the keys `best_valid_score`, `valid_score_bigger`,
+    `best_valid_result`, `test_result` and `checkpoint`.
     """
-    init_logger()
-    stored = Checkpoint(resume, pointer="last").index["config"] if resume else None
-    config = Config(model, dataset, config_file_list, config_dict, command_line=command_line, stored=stored)
-    init_logger(config)
-    return _run(config, saved, resume, verbose=True)
+    files, given, words = _listed(config_file_list), {**(config_dict or {}), **settings}, list(command_line or ())
+
+    def on_each_rank() -> dict[str, Any]:
+        init_logger()
+        stored = Checkpoint(resume, pointer="last", shared=True).index["config"] if resume else None
+        config = Config(model, dataset, files, given, command_line=words, stored=stored)
+        init_logger(config)
+        return _run(config, saved, resume, verbose=True)
+
+    return _launched(read_launch(files, given, words), on_each_rank)
 
 
 def objective_function(
     config_dict: Mapping[str, Any] | None = None, config_file_list: Iterable[FilePath] | None = None, saved: bool = True
 ) -> dict[str, Any]:
     """One quiet trial of a search: the result of `run_recframe`, and the name of the `model`."""
-    config = Config(config_file_list=config_file_list, config_dict=config_dict)
-    return {"model": config["model"], **_run(config, saved, None, verbose=False)}
+    config = partial(Config, config_file_list=(files := _listed(config_file_list)), config_dict=config_dict)
+
+    def on_each_rank() -> dict[str, Any]:
+        chosen = config()
+        return {"model": chosen["model"], **_run(chosen, saved, None, verbose=False)}
+
+    return _launched(read_launch(files, config_dict, None), on_each_rank)
+
+
+def plan_run(
+    model: str | type[AbstractRecommender] | None = None,
+    dataset: str | None = None,
+    config_file_list: Iterable[FilePath] | None = None,
+    config_dict: Mapping[str, Any] | None = None,
+    *,
+    command_line: Iterable[str] | None = None,
+) -> Plan:
+    """Where a run's tables would lie on `world_size` or `nproc` ranks, which need not be present."""
+    config = Config(model, dataset, config_file_list, config_dict, command_line=command_line)
+    built = _build_model(config, create_dataset(config).build()[0])
+    if not tables_in(built):
+        raise ConfigError(f"{config['model']} has no table to place.")
+    return plan_tables(config, built, max(config["world_size"], config["nproc"]), table_memory(config, config["nproc"]))
 
 
 def load_data_and_model(
@@ -64,13 +100,38 @@ def load_data_and_model(
     check_same_data(checkpoint, dataset)
     loaders = data_preparation(config, dataset)
     loaded = _build_model(config, loaders[0].dataset)
-    load_model_state(loaded, checkpoint.load("model"), config["device"])
+    load_model_state(loaded, checkpoint.open("model"), config["device"])
     return config, loaded, dataset, *loaders
 
 
 def load_recommender(checkpoint: FilePath, model: type[AbstractRecommender] | None = None) -> Recommender:
     """A recommender on raw ids, which needs no data file. `model` is a user's own class."""
     return Recommender(checkpoint, model)
+
+
+def _listed(files: Iterable[FilePath] | FilePath | None) -> list[FilePath]:
+    return [files] if isinstance(files, str | os.PathLike) else list(files or ())
+
+
+def _launched(launch: Launch, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Do the work in this process, which may be a rank of torchrun's, or in as many new ones as `launch` says."""
+    with naming_stalls(lambda: "while they were starting"):
+        in_job = join(launch.collective_timeout)
+    if in_job and launch.ranks > 1:
+        raise ConfigError("This process is a rank of a job already, as under torchrun: leave nproc and world_size out.")
+    if launch.ranks == 1:
+        return _on_rank(work, [])
+    from recframe.distributed.launch import Ranks
+
+    with Ranks(launch) as ranks:
+        return ranks.run(_on_rank, work, registered_metrics())[0]
+
+
+def _on_rank(work: Callable[[], dict[str, Any]], metrics: list[type[AbstractMetric]]) -> dict[str, Any]:
+    for metric in metrics:
+        register_metric(metric)
+    with naming_stalls(lambda: "before training began"):
+        return work()
 
 
 def _run(config: Config, saved: bool, resume: FilePath | None, verbose: bool) -> dict[str, Any]:
@@ -82,6 +143,7 @@ def _run(config: Config, saved: bool, resume: FilePath | None, verbose: bool) ->
         say("%s", dataset)
         model = _build_model(config, train_data.dataset)
         size, device = sum(parameter.numel() for parameter in model.parameters()), config["device"]
+        size += sum(table.num_embeddings * table.embedding_dim for table in tables_in(model) if table.is_deferred)
         say(
             "%s: %s parameters on %s, with %s kernels",
             config["model"],

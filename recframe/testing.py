@@ -6,6 +6,7 @@ class TestMyModel(ModelContract):
     floor = 0.15
 """
 
+import atexit
 import shutil
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,14 +14,39 @@ from typing import Any, ClassVar
 import torch
 from torch.testing import assert_close
 
+from recframe.config import Config
 from recframe.config.bundled import DEMO
+from recframe.config.config import read_launch
 from recframe.config.enums import ModelType
+from recframe.data import create_dataset, data_preparation
 from recframe.data.ragged import Ragged
+from recframe.distributed.launch import Ranks
 from recframe.evaluator.scoring import Scorer
 from recframe.model.abstract_recommender import AbstractRecommender
 from recframe.quick_start import load_data_and_model, run_recframe
 from recframe.trainer import Trainer
 from recframe.trainer.checkpoint import Checkpoint
+from recframe.trainer.random_state import init_seed
+from recframe_kernels import ShardedTensor
+from recframe_kernels.sharding.placement import SCHEMES
+from recframe_kernels.tables.dense import tables_in
+
+_QUIET = {"log_tensorboard": False, "show_progress": False, "state": "WARNING"}
+_GROUPS: dict[int, Ranks] = {}
+
+
+def ranks(count: int) -> Ranks:
+    """A process group that all tests share. `ranks(2).run(function)` gives each rank's result."""
+    if count not in _GROUPS or not _GROUPS[count].is_running:
+        _GROUPS[count] = Ranks(read_launch(None, {"nproc": count}, None))
+        atexit.register(_GROUPS[count].close)
+    return _GROUPS[count]
+
+
+def gathered(state: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a `state_dict` with whole tables, on the CPU."""
+    whole: dict[str, Any] = {key: v.gather() if isinstance(v, ShardedTensor) else v for key, v in state.items()}
+    return {key: value.to("cpu", copy=True) for key, value in whole.items()}
 
 
 class ModelContract:
@@ -30,7 +56,7 @@ class ModelContract:
     floor: ClassVar[float]
 
     def run(self, folder: Path, **settings: Any) -> dict[str, Any]:
-        quiet = {"checkpoint_dir": str(folder), "log_tensorboard": False, "show_progress": False, "state": "WARNING"}
+        quiet = {"checkpoint_dir": str(folder), **_QUIET}
         return run_recframe(self.model, config_dict={**quiet, "max_steps": 3, **self.settings, **settings})
 
     def weights(self, folder: Path, **settings: Any) -> dict[str, torch.Tensor]:
@@ -81,3 +107,44 @@ class ModelContract:
             files = {"data_path": str(folder.parent), "benchmark_filename": ["train", "valid", "test"]}
             weights.append(self.weights(tmp_path, **files))
         assert_close(*weights, rtol=0, atol=0)
+
+    def test_ranks_take_one_ranks_step(self, tmp_path: Path) -> None:
+        """Under SGD at rate 1, what a step takes from the weights is their gradient. Dropout is off."""
+        settings = {"checkpoint_dir": str(tmp_path), **_QUIET, **self.settings, "learner": "sgd", "learning_rate": 1}
+        config = Config(self.model, config_dict=settings)
+        settings |= {key: 0.0 for key in config if "dropout" in key and isinstance(config[key], float)}
+        settings["use_gpu"] = torch.cuda.device_count() >= 3
+        expected, has_tables = _first_steps(self.model, settings)
+        for count in (2, 3):
+            for sharding in SCHEMES if has_tables else ["auto"]:
+                for steps, _ in ranks(count).run(_first_steps, self.model, settings | {"sharding": sharding}):
+                    for batch in expected:
+                        _assert_same_step(steps[batch], expected[batch], f"{batch} batch, {count} ranks, {sharding}")
+
+
+def _first_steps(model_class: type[AbstractRecommender], settings: dict[str, Any]) -> tuple[dict[str, Any], bool]:
+    """A new model's (loss, weights before, weights after) for three kinds of batch; and whether it has tables."""
+    steps = {}
+    for name, size, position in (("a full", 256, 0), ("the last", 253, -1), ("a tiny", 2, 0)):
+        config = Config(model_class, config_dict=settings | {"train_batch_size": size})
+        data = data_preparation(config, create_dataset(config))[0]
+        init_seed(config["seed"])
+        trainer = Trainer(config, model_class(config, data.dataset))
+        before, data.model = gathered(trainer.model.state_dict()), trainer.model
+        if config["MODEL_TYPE"] is ModelType.TRADITIONAL:
+            return {"every": (trainer.train_epoch(data), before, gathered(trainer.model.state_dict()))}, False
+        loss = trainer.train_step(next(data.batches(0, position % len(data)))).item()
+        steps[name] = loss, before, gathered(trainer.model.state_dict())
+    return steps, bool(tables_in(trainer.model))
+
+
+def _assert_same_step(step: tuple[Any, ...], expected: tuple[Any, ...], case: str) -> None:
+    (loss, start, end), (expected_loss, before, after) = step, expected
+    assert_close(start, before, rtol=0, atol=0, msg=lambda text: f"{case}: the initial weights differ. {text}")
+    assert abs(loss - expected_loss) <= 1e-5 * abs(expected_loss), f"{case}: the loss is {loss}, not {expected_loss}"
+    moved = {key: (after[key].double() - before[key].double()).abs().max() for key in after if after[key].numel()}
+    for key, most in moved.items():
+        error = (end[key].double() - after[key].double()).abs().max()
+        # A gradient's own rounding, that of sums which cancel, and that of the weights from which it is read back.
+        allowed = 1e-4 * most + 1e-6 * max(moved.values()) + 2e-7 * after[key].double().abs().max()
+        assert error <= allowed, f"{case}: {key} moves by up to {most:.3g}, with an error of {error:.3g}"

@@ -5,6 +5,9 @@ from recframe_kernels.ops.backend import backend_for, use_backend
 from recframe_kernels.ops.faults import check_faults
 from recframe_kernels.ops.topk import masked_topk
 from recframe_kernels.optim.optimizer import TableOptimizer
+from recframe_kernels.sharding.api import shard, specs_of, uneven_reads
+from recframe_kernels.sharding.planner import Plan, PlanError, TableSpec, plan_sharding
+from recframe_kernels.sharding.tensor import ShardedTensor
 from recframe_kernels.tables.collections import (
     EmbeddingBagCollection,
     EmbeddingBagConfig,
@@ -25,11 +28,19 @@ __all__ = [
     "KeyedJaggedTensor",
     "KeyedTensor",
     "Normal",
+    "Plan",
+    "PlanError",
+    "ShardedTensor",
     "TableOptimizer",
+    "TableSpec",
     "Uniform",
     "backend_for",
     "check_faults",
     "masked_topk",
+    "plan_sharding",
     "row_products",
+    "shard",
+    "specs_of",
+    "uneven_reads",
     "use_backend",
 ]

@@ -14,9 +14,8 @@ def sparse_product(matrix: Bags, dense: Tensor) -> Tensor:
     """`matrix @ dense`, where bag r holds the columns and values of the matrix's row r. Not differentiable."""
     assert matrix.offsets is not None
     rows, dim = len(matrix.offsets) - 1, dense.shape[1]
-    return lookup(
-        [Storage("dense factor", dense.float().contiguous())], [Feature(0, rows, 0, dim)], matrix, (rows, dim)
-    )
+    factor = Storage("dense factor", dense.float().contiguous())
+    return lookup([factor], [Feature(0, rows, 0, dim)], matrix, memory.empty((rows, dim), dense.device))
 
 
 def symmetric_mean_of_powers(matrix: Bags, dense: Tensor, highest: int, rows: Tensor | None = None) -> Tensor:

@@ -38,7 +38,7 @@ def test_files_flags_and_the_result_file():
         ("--config_files=missing.yaml", "missing.yaml"),
         ("--resume=missing", "no checkpoint"),
         ("--result_file=.", "directory"),
-        ("--nproc=2", "nproc"),
+        ("--nproc=0", "nproc"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(word, message, capsys):

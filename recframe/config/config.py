@@ -14,6 +14,7 @@ from recframe.config.errors import ConfigError
 from recframe.config.foreign_keys import screen
 from recframe.config.presets import overall_defaults, read_presets
 from recframe.config.schema import FIELDS, TOPICS
+from recframe.config.schema.processes import Launch
 from recframe.config.settings import Settings
 from recframe.config.sources import Assignment, merge, read_command_line, read_dict, read_file
 from recframe.config.text import Unquoted, read_value
@@ -46,14 +47,11 @@ class Config:
         command_line: Iterable[str] | None = None,
         stored: Mapping[str, Any] | None = None,
     ) -> None:
-        files = [config_file_list] if isinstance(config_file_list, str | os.PathLike) else config_file_list or []
         arguments = {key: value for key, value in (("model", model), ("dataset", dataset)) if value is not None}
         self._build(
             [
                 *read_dict(stored or {}, "the checkpoint"),
-                *(assignment for file in files for assignment in read_file(file)),
-                *read_dict(config_dict or {}, "config_dict"),
-                *read_command_line(command_line or []),
+                *_read_sources(config_file_list, config_dict, command_line),
                 *read_dict(arguments, "the arguments"),
             ]
         )
@@ -129,6 +127,31 @@ class Config:
 
     def __repr__(self) -> str:
         return "\n".join(f"{key} = {value!r}" for key, value in self._settings.items())
+
+
+def read_launch(
+    config_file_list: Iterable[FilePath] | FilePath | None,
+    config_dict: Mapping[str, Any] | None,
+    command_line: Iterable[str] | None,
+) -> Launch:
+    """The keys that start a job. The others may depend on a checkpoint that only its rank 0 can read."""
+    types = {key: field.annotation for key, field in Launch.model_fields.items()}
+    given = [one for one in _read_sources(config_file_list, config_dict, command_line) if one.key in types]
+    return validate(Launch, overall_defaults() | merge(given, types), given)
+
+
+def _read_sources(
+    files: Iterable[FilePath] | FilePath | None, config_dict: Mapping[str, Any] | None, words: Iterable[str] | None
+) -> list[Assignment]:
+    return [
+        *(
+            one
+            for file in ([files] if isinstance(files, str | os.PathLike) else files or [])
+            for one in read_file(file)
+        ),
+        *read_dict(config_dict or {}, "config_dict"),
+        *read_command_line(words or []),
+    ]
 
 
 def _model_class(model: Any) -> type[Any]:

@@ -1,5 +1,6 @@
 """Values that follow from the settings and from the machine."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,30 @@ from recframe.config.errors import ConfigError
 
 def derive(values: dict[str, Any]) -> dict[str, Any]:
     modes = values["eval_args"]["mode"]
+    in_job = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    local_rank = int(os.environ.get("LOCAL_RANK", 0)) if in_job else 0
     return {
-        "device": _device(values["use_gpu"], values["gpu_id"]),
+        "device": _device(values["use_gpu"], values["gpu_id"], local_rank),
         "data_path": str(_data_folder(values["data_path"], values["dataset"])),
-        "local_rank": 0,
-        "single_spec": True,
+        "local_rank": local_rank,
+        "single_spec": not in_job and max(values["nproc"], values["world_size"]) == 1,
         "valid_neg_sample_args": _sampled_candidates(modes["valid"]),
         "test_neg_sample_args": _sampled_candidates(modes["test"]),
     }
 
 
-def _device(use_gpu: bool, gpu_id: str) -> Any:
+def _device(use_gpu: bool, gpu_id: str, local_rank: int) -> Any:
     import torch
 
     if not (use_gpu and gpu_id and torch.cuda.is_available()):
         return torch.device("cpu")
-    index, visible = int(gpu_id.split(",")[0]), torch.cuda.device_count()
+    listed, visible = [int(number) for number in gpu_id.split(",")], torch.cuda.device_count()
+    if local_rank >= (available := len(listed) if len(listed) > 1 else max(1, visible - listed[0])):
+        raise ConfigError(
+            f"Each process needs a GPU of its own, but gpu_id {gpu_id} leaves {available}. "
+            "Start fewer, or set use_gpu=False."
+        )
+    index = listed[local_rank] if len(listed) > 1 else listed[0] + local_rank
     if index >= visible:
         raise ConfigError(
             f"gpu_id is {index}, but the last visible GPU is {visible - 1}. "

@@ -11,7 +11,6 @@ from recframe.config.text import read_value
 
 logger = logging.getLogger(__name__)
 
-_ONE_PROCESS = "runs on several processes are not supported yet"
 _NO_GRAPH_EPOCHS = "alternating recommendation and graph epochs are not supported yet"
 _NO_PRETRAINING = "pre-training is not supported yet"
 
@@ -26,13 +25,8 @@ REFUSED: dict[str, tuple[str, tuple[Any, ...]]] = {
     "save_step": (_NO_PRETRAINING, (None,)),
     "double_tower": ("two-tower context models are not supported yet", (None, False)),
     "token_num_threshold": ("tree models are not supported yet", (None,)),
-    "nproc": (_ONE_PROCESS, (1,)),
-    "world_size": (_ONE_PROCESS, (-1, 1)),
-    "ip": (_ONE_PROCESS, ("localhost",)),
-    "port": (_ONE_PROCESS, (5678, "5678")),
-    "offset": (_ONE_PROCESS, (0,)),
-    "group_offset": (_ONE_PROCESS, (0,)),
-    "local_rank": (_ONE_PROCESS, (0,)),
+    "offset": ("it is called group_offset", (0,)),
+    "local_rank": ("the launcher gives each process its own", (0,)),
 }
 
 # What to set instead: for keys of older RecBole releases, and for those that a Config derives.

@@ -94,7 +94,7 @@ def merge(assignments: Iterable[Assignment], types: Mapping[str, Any]) -> dict[s
         parent, annotation = merged, types.get(assignment.key, Any)
         for depth, (key, entry) in enumerate(zip(assignment.path, assignment.path[1:], strict=False), start=1):
             if not isinstance(parent.get(key), dict) or assignment.path[:depth] in _CHOICES:
-                parent[key] = {}
+                parent[key] = _as_mapping(assignment.path[:depth], parent.get(key))
             parent, annotation = parent[key], entry_type(annotation, entry)
         try:
             value = read_value(assignment.value, annotation)
@@ -104,6 +104,11 @@ def merge(assignments: Iterable[Assignment], types: Mapping[str, Any]) -> dict[s
         in_depth = assignment.path == ("embedding_tables",)
         parent[key] = _overlay(parent.get(key), value, annotation, in_depth)
     return merged
+
+
+def _as_mapping(path: tuple[str, ...], old: Any) -> dict[str, Any]:
+    """What a dotted key adds to, where there was no mapping to keep."""
+    return {"default": old} if path == ("sharding",) and old else {}
 
 
 def _overlay(old: Any, new: Any, annotation: Any, in_depth: bool = False) -> Any:

@@ -1,7 +1,7 @@
 """Checks merged values against a schema, and says what is wrong in the user's terms."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -9,8 +9,10 @@ from recframe.config.errors import ConfigError, did_you_mean
 from recframe.config.settings import Settings, entry_type, group_type
 from recframe.config.sources import Assignment
 
+Schema = TypeVar("Schema", bound=Settings)
 
-def validate(schema: type[Settings], values: Mapping[str, Any], given: Sequence[Assignment]) -> Settings:
+
+def validate(schema: type[Schema], values: Mapping[str, Any], given: Sequence[Assignment]) -> Schema:
     """The schema's own keys out of `values`. `given` tells where a bad one came from."""
     own = {key: values[key] for key in schema.model_fields if key in values}
     try:

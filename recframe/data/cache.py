@@ -5,9 +5,9 @@ import json
 import logging
 import uuid
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -74,6 +74,17 @@ def save(path: Path, entry: Entry) -> None:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other processes away from an entry. Where no lock can be made, no entry can, and `save` says so."""
+    from filelock import FileLock
+
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
+        yield
 
 
 def _checksum(text: str, tensors: dict[str, Tensor]) -> str:

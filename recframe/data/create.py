@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ from recframe.data.knowledge import KnowledgeBasedDataset
 from recframe.data.packing import PARTS, REST, unpack
 from recframe.data.ragged import Columns, Ragged, cat_columns
 from recframe.data.spec import DataSpec
+from recframe.distributed import join
 
 if TYPE_CHECKING:
     from recframe.config import Config
@@ -80,15 +82,19 @@ def create_dataset(config: Config) -> WholeDataset:
     is_cached = config["save_dataset"]  # save_dataloaders turns it on too
     folder = config["dataset_save_path"] or Path(config["checkpoint_dir"], "cache")
     path = cache.entry_path(Path(folder), spec, hashes)
-    entry = cache.load(path) if is_cached else None
-    if entry is None:
-        from recframe.data.prepare.pipeline import prepare  # imports pyarrow, which a cached run does without
+    # The first of a machine's ranks to come prepares the data. The others wait, and then map its file.
+    with (
+        cache.locked(path) if join(config["collective_timeout"]) and is_cached and not path.exists() else nullcontext()
+    ):
+        entry = cache.load(path) if is_cached else None
+        if entry is None:
+            from recframe.data.prepare.pipeline import prepare  # imports pyarrow, which a cached run does without
 
-        entry = prepare(spec, files, hashes)
-        if stamps != _stamps(paths):
-            raise DataError(f"A file in {config['data_path']} changed while it was being read; run again")
-        if is_cached:
-            cache.save(path, entry)
+            entry = prepare(spec, files, hashes)
+            if stamps != _stamps(paths):
+                raise DataError(f"A file in {config['data_path']} changed while it was being read; run again")
+            if is_cached:
+                cache.save(path, entry)
     for level, note in entry[0]["notes"]:
         logger.log(level, note)
     return (WholeKnowledgeDataset if spec.has_graph else WholeDataset)(*entry)

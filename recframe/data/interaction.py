@@ -78,7 +78,7 @@ class Interaction:
         return "\n".join([f"Interaction of {self.length} rows", *lines])
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> Interaction:
-        return Interaction({name: function(column) for name, column in self.interaction.items()})
+        return type(self)({name: function(column) for name, column in self.interaction.items()})
 
     def to(self, device: torch.device | str, selected_field: str | Iterable[str] | None = None) -> Interaction:
         """A copy with every column, or only the selected ones, on `device`."""
@@ -124,6 +124,10 @@ class Interaction:
             raise ValueError(f"Cannot sort by {names} with ascending={ascending}: the columns are {self.columns}")
         for name, rising in zip(reversed(names), reversed(directions), strict=True):
             self.interaction = self[self[name].argsort(stable=True, descending=not rising)].interaction
+
+
+class WholeBatch(Interaction):
+    """A training batch that every rank of a job has in full, and not a slice of."""
 
 
 def cat_interactions(interactions: Sequence[Interaction]) -> Interaction:

@@ -78,6 +78,10 @@ def register_metric(metric: Metric) -> Metric:
     return metric
 
 
+def registered_metrics() -> list[type[AbstractMetric]]:
+    return list(_METRICS.values())
+
+
 def get_metric(name: str) -> type[AbstractMetric]:
     if name.lower() not in _METRICS:
         names = [metric.__name__ for metric in _METRICS.values()]

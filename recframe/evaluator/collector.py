@@ -9,6 +9,7 @@ from torch import Tensor
 
 from recframe.data.dataset import Dataset
 from recframe.data.ragged import Ragged
+from recframe.distributed.ranks import gather_rows
 from recframe.evaluator.scoring import refuse_nan
 from recframe_kernels.ops.topk import rows_per_tile, topk_of_tiles
 
@@ -59,8 +60,13 @@ class Collector:
         best = self._rank(tiles, positives, None)
         self.add_lists(best, positives, items.values[(items.offsets[:-1, None] + best).clamp_(min=0)].long())
 
+    def gather(self) -> None:
+        """Take in what every rank has collected. The queries then come in the order of one process."""
+        gathered = gather_rows({name: torch.cat(parts) for name, parts in self._parts.items()})
+        self._parts = defaultdict(list, {name: [rows] for name, rows in gathered.items()})
+
     def get_data_struct(self, train: Dataset) -> DataStruct:
-        structs: DataStruct = {name: torch.cat(parts) for name, parts in self._parts.items()}
+        structs: DataStruct = {name: torch.cat(p) if len(p) > 1 else p[0] for name, p in self._parts.items()}
         return structs | {name: getattr(train, key) for name, key in _OF_DATASET.items() if name in self.needs}
 
     def _add(self, name: str, part: Tensor) -> None:

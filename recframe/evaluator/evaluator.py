@@ -11,11 +11,12 @@ from recframe.config.errors import ConfigError, DataError
 from recframe.data.interaction import Interaction
 from recframe.data.loaders.evaluation import EvalDataLoader, Queries
 from recframe.data.ragged import Ragged
+from recframe.distributed.ranks import from_first, gather_rows
 from recframe.evaluator.base_metric import get_metric
 from recframe.evaluator.collector import Collector, DataStruct
 from recframe.evaluator.scoring import Scorer
 from recframe.model.base import AbstractRecommender
-from recframe_kernels import check_faults
+from recframe_kernels import check_faults, uneven_reads
 
 
 class Evaluator:
@@ -41,7 +42,7 @@ class Evaluator:
         self, model: AbstractRecommender, data: EvalDataLoader, batches: Iterable[Interaction | Queries] | None = None
     ) -> dict[str, float]:
         """The metrics of a model. `batches` are those of `data`, for a caller that wants to watch them pass."""
-        if not len(data):
+        if not data:
             raise DataError(f"The {data.phase} part has no row to evaluate.")
         dataset, device = data.dataset, self.config["device"]
         collector = Collector(self.needs, max(self.config["topk"]))
@@ -50,7 +51,7 @@ class Evaluator:
         )
         labelled: list[Tensor] = []
         # A model that draws numbers while it scores must not change those that training draws next.
-        with model.scoring(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with model.scoring(), torch.random.fork_rng([device] if device.type == "cuda" else []), uneven_reads(model):
             for batch in data if batches is None else batches:
                 if isinstance(batch, Interaction):
                     labelled.append(scorer.rows(batch))
@@ -62,9 +63,11 @@ class Evaluator:
                     _, best = scorer.best(batch.interaction, collector.k, batch.masked, demoted=batch.positives)
                     collector.add_lists(best, batch.positives)
         check_faults()
-        if labelled:
-            _add_labelled(collector, torch.cat(labelled), data)
-        return self.evaluate(collector.get_data_struct(data.train_dataset))
+        if data.mode == "labeled":  # a user's rows may lie with several ranks
+            _add_labelled(collector, gather_rows({"scores": torch.cat(labelled)} if labelled else {})["scores"], data)
+        else:
+            collector.gather()
+        return from_first(lambda: self.evaluate(collector.get_data_struct(data.train_dataset)))
 
     def evaluate(self, dataobject: DataStruct) -> dict[str, float]:
         return {name: value for metric in self.metrics for name, value in metric.calculate_metric(dataobject).items()}

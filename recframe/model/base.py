@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +16,7 @@ from recframe.config.enums import ModelType
 from recframe.data.dataset import Dataset
 from recframe.data.interaction import Interaction
 from recframe.data.sampling import stream_seed
+from recframe.distributed import world_size
 from recframe_kernels import DenseTable
 from recframe_kernels.ops.linear import linear
 from recframe_kernels.tables.init import Init, xavier_normal
@@ -80,7 +82,13 @@ class AbstractRecommender(nn.Module):
             seed=stream_seed(self._config["seed"], zlib.crc32(name.encode())),
             dtype=getattr(torch, self._config.table_settings(field)["dtype"]),
             device=self._config["device"],
+            deferred=world_size() > 1 or not self._config["single_spec"],  # until the trainer has placed it
         )
+
+    def ids_per_row(self, field: str) -> float:
+        """About how many ids of a field one training row reads, for the sharding planner."""
+        lengths = getattr(self._dataset, "field2seqlen", {})
+        return float(np.prod(lengths.get(field, 1)))
 
     @contextmanager
     def scoring(self) -> Iterator[None]:

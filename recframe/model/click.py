@@ -13,7 +13,7 @@ from recframe.data.dataset import Dataset
 from recframe.data.interaction import Interaction
 from recframe.model.base import AbstractRecommender, Distribution
 from recframe.model.layers.fields import FirstOrder, FloatEmbedding, TokenEmbedding
-from recframe_kernels.tables.init import xavier_normal
+from recframe_kernels.tables.init import ZeroRows, xavier_normal
 
 
 class ClickRecommender(AbstractRecommender):
@@ -48,7 +48,10 @@ class ClickRecommender(AbstractRecommender):
     ) -> TokenEmbedding:
         """A table for each token field and each list of tokens. The default `init` is Xavier's for them all as one."""
         init = init or xavier_normal(sum(self.table_rows.values()), dim)
-        tables = {f: self.make_table(f, dim, init, rows=rows, role=role) for f, rows in self.table_rows.items()}
+        tables = {}
+        for field, rows in self.table_rows.items():
+            drawn = ZeroRows(init(rows, dim) if callable(init) else init, (0, rows - 1))  # the pad, and unknown tokens
+            tables[field] = self.make_table(field, dim, drawn, rows=rows, role=role)
         return TokenEmbedding(tables, dim, pooling)
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:

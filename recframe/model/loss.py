@@ -1,4 +1,4 @@
-"""Losses and penalties."""
+"""Losses and penalties. In a job, those over a batch cover the slices of all ranks."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from recframe.distributed import all_rows, batch_mean, batch_sum
 from recframe_kernels.ops.softmax_loss import softmax_loss as summed_softmax_loss
 
 
@@ -17,7 +18,7 @@ class BPRLoss(nn.Module):
         self.gamma = gamma
 
     def forward(self, pos_score: Tensor, neg_score: Tensor) -> Tensor:
-        return -((pos_score - neg_score).float().sigmoid() + self.gamma).log().mean()
+        return -batch_mean(((pos_score - neg_score).float().sigmoid() + self.gamma).log())
 
 
 class RegLoss(nn.Module):
@@ -36,7 +37,15 @@ class EmbLoss(nn.Module):
 
     def forward(self, *embeddings: Tensor, require_pow: bool = False) -> Tensor:
         norms = torch.stack([torch.linalg.vector_norm(embedding, self.norm) for embedding in embeddings])
-        return (norms**self.norm / self.norm if require_pow else norms).sum() / len(embeddings[-1])
+        rows = norms.new_full((1,), len(embeddings[-1]), dtype=torch.float32)
+        by_rank, _ = all_rows(torch.cat([norms, rows])[None])
+        if len(by_rank) > 1:  # a parameter is no slice: every rank has all of it
+            is_whole = torch.tensor(
+                [isinstance(embedding, nn.Parameter) for embedding in embeddings], device=rows.device
+            )
+            norms = norms.where(is_whole, torch.linalg.vector_norm(by_rank[:, :-1], self.norm, 0))
+            rows = rows.where(is_whole[-1], by_rank[:, -1].sum())
+        return (norms**self.norm / self.norm if require_pow else norms).sum() / rows[0]
 
 
 class EmbMarginLoss(nn.Module):
@@ -47,14 +56,14 @@ class EmbMarginLoss(nn.Module):
         self.power = power
 
     def forward(self, *embeddings: Tensor) -> Tensor:
-        return torch.stack([((embedding**self.power).sum(1) - 1).relu().sum() for embedding in embeddings]).sum()
+        return batch_sum(torch.stack([((rows**self.power).sum(1) - 1).relu().sum() for rows in embeddings]).sum())
 
 
 def bpr_loss(positive: Tensor, negative: Tensor) -> Tensor:
     """The mean of -log sigmoid(positive - negative). Unlike `BPRLoss`, it still learns from a badly ordered pair."""
-    return F.softplus(negative - positive).mean()
+    return batch_mean(F.softplus(negative - positive))
 
 
 def softmax_loss(queries: Tensor, items: Tensor, targets: Tensor) -> Tensor:
     """The mean cross-entropy of `queries @ items.T` at `targets`. The logits are never held whole."""
-    return summed_softmax_loss(queries, items, targets) / max(1, len(queries))
+    return batch_mean(summed_softmax_loss(queries, items, targets), len(queries))

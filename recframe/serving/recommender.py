@@ -24,7 +24,7 @@ class Recommender:
         self.config = config = Config(model, stored=saved.index["config"])
         self._data = Snapshot.restore(saved.load("data"))
         self.model = config.model_class(config, self._data.train).to(config["device"])
-        load_model_state(self.model, saved.load("model"), config["device"])
+        load_model_state(self.model, saved.open("model"), config["device"])
         self._rows = Rows(self._data.train, config["device"])
 
     def recommend(self, users: Iterable[Any] | None = None, k: int = 10) -> Any:

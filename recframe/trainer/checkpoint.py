@@ -9,7 +9,7 @@ import os
 import shutil
 import time
 import uuid
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import distributions
 from itertools import count
 from pathlib import Path
@@ -19,7 +19,8 @@ from safetensors import SafetensorError
 
 from recframe.config import Config
 from recframe.config.errors import RecframeError
-from recframe.trainer.tensor_files import load_state, save_state
+from recframe.distributed.ranks import from_first, rank, world_size
+from recframe.trainer.tensor_files import open_state, read_whole, save_state, send_shards
 
 FORMAT_VERSION = 1
 POINTERS = ("best", "last")
@@ -31,35 +32,48 @@ class CheckpointError(RecframeError):
 
 
 class Checkpoint:
-    def __init__(self, path: str | os.PathLike[str], pointer: str = "best") -> None:
-        """`path` is a checkpoint, a pointer to one, or a run folder, whose `pointer` is then followed."""
-        self.folder = path = Path(path)
-        try:
-            if (path / pointer).is_file():
-                path = path / pointer
-            self.by_pointer = path.name if path.name in POINTERS and path.is_file() else None
-            if self.by_pointer:
-                self.folder = path.parent / Path(path.read_text("utf-8").strip()).name
-            self.index: dict[str, Any] = json.loads((self.folder / _INDEX).read_text("utf-8"))
-            found = self.index["format_version"]
-        except (FileNotFoundError, NotADirectoryError):
-            raise CheckpointError(f"{self.folder} is no checkpoint, nor a run folder with a `{pointer}` one.") from None
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise CheckpointError(f"{self.folder / _INDEX} is damaged: {error}") from error
-        if found != FORMAT_VERSION:
-            raise CheckpointError(
-                f"{self.folder} has format {found}, and this recframe reads {FORMAT_VERSION}; upgrade it."
-            )
+    def __init__(self, path: str | os.PathLike[str], pointer: str = "best", shared: bool = False) -> None:
+        """`path` is a checkpoint, a pointer to one, or a run folder, whose `pointer` is then followed.
+
+        All ranks of a job use a `shared` one alike, and only rank 0 reads the disk.
+        """
+        self._shared, find = shared and world_size() > 1, partial(_find, Path(path), pointer)
+        folder, self.by_pointer, self.index = from_first(find) if self._shared else find()
+        self.folder = Path(folder)
 
     def load(self, part: str) -> Any:
+        return read_whole(self.open(part))
+
+    def open(self, part: str) -> Any:
+        """The part, with its tensors still on disk."""
         try:
-            return load_state(self.folder, part)
+            return open_state(self.folder, part, self._shared)
         except (OSError, ValueError, KeyError, SafetensorError) as error:
             raise CheckpointError(f"The {part} part of {self.folder} is damaged: {error}") from error
 
 
+def _find(path: Path, pointer: str) -> tuple[str, str | None, dict[str, Any]]:
+    """The checkpoint's folder, the pointer that led there, and its index."""
+    folder = path
+    try:
+        if (path / pointer).is_file():
+            path = path / pointer
+        by_pointer = path.name if path.name in POINTERS and path.is_file() else None
+        if by_pointer:
+            folder = path.parent / Path(path.read_text("utf-8").strip()).name
+        index = json.loads((folder / _INDEX).read_text("utf-8"))
+        found = index["format_version"]
+    except (FileNotFoundError, NotADirectoryError):
+        raise CheckpointError(f"{folder} is no checkpoint, nor a run folder with a `{pointer}` one.") from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise CheckpointError(f"{folder / _INDEX} is damaged: {error}") from error
+    if found != FORMAT_VERSION:
+        raise CheckpointError(f"{folder} has format {found}, and this recframe reads {FORMAT_VERSION}; upgrade it.")
+    return str(folder), by_pointer, index
+
+
 class RunFolder:
-    """It deletes only checkpoints that it wrote itself, once no pointer names them."""
+    """It deletes only checkpoints that it wrote itself, once no pointer names them. Only rank 0 touches it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -69,10 +83,24 @@ class RunFolder:
     @classmethod
     def new(cls, config: Config) -> "RunFolder":
         name = f"{config['model']}-{config['dataset']}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
-        return cls(Path(config["checkpoint_dir"], name).resolve())
+        run = cls(Path(config["checkpoint_dir"], name).resolve())
+        run.follow_first()
+        return run
+
+    def follow_first(self) -> None:
+        """Wait for rank 0, and take its path and pointers."""
+        path, names = from_first(lambda: (str(self.path), {key: to.name for key, to in self.pointers.items()}))
+        self.path, self.pointers = Path(path), {pointer: Path(path, name) for pointer, name in names.items()}
 
     def save(self, state: dict[str, Any], is_best: bool) -> None:
         """`state` has the parts and the `index`. The data never changes, so later checkpoints link to the first's."""
+        if rank() == 0:
+            self._write(state, is_best)
+        else:
+            send_shards(state)
+        self.follow_first()
+
+    def _write(self, state: dict[str, Any], is_best: bool) -> None:
         parts = dict(state)
         index = parts.pop("index")
         step = index["progress"]["step"]

@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 from recframe.config import Config
 from recframe.config.errors import ConfigError, did_you_mean
+from recframe.trainer.tensor_files import read_whole
 from recframe_kernels import DenseTable, TableOptimizer
+from recframe_kernels.tables.dense import tables_in
 
 # learner -> the class in torch.optim for dense parameters. For those, which every step touches, sparse Adam is Adam.
 _DENSE = {
@@ -23,7 +25,7 @@ _DENSE = {
 class Optimizers:
     def __init__(self, config: Config, model: nn.Module, capturable: bool = False) -> None:
         """`capturable` keeps the dense optimizer's step count and rate on the device, as a CUDA graph needs."""
-        tables = [module for module in model.modules() if isinstance(module, DenseTable)]
+        tables = tables_in(model)
         _check_table_settings(config, tables)
         self.tables: TableOptimizer | None = None
         if tables:
@@ -35,9 +37,9 @@ class Optimizers:
                 weight_decay=config["weight_decay"],
             )
         of_tables = {id(parameter) for table in tables for parameter in table.parameters()}
-        self._parameters = [parameter for parameter in model.parameters() if id(parameter) not in of_tables]
+        self.parameters = [parameter for parameter in model.parameters() if id(parameter) not in of_tables]
         sparse = [m.weight for m in model.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag) and m.sparse]
-        dense = [parameter for parameter in self._parameters if not any(parameter is weight for weight in sparse)]
+        dense = [parameter for parameter in self.parameters if not any(parameter is weight for weight in sparse)]
         self.dense = [_dense_optimizer(config, dense, capturable)] if dense else []
         if sparse:
             self.dense.append(_sparse_optimizer(config, sparse))
@@ -56,7 +58,7 @@ class Optimizers:
                 group["lr"] = group["lr"].fill_(rate * factor) if isinstance(group["lr"], Tensor) else rate * factor
 
     def zero_grad(self) -> None:
-        for parameter in self._parameters:
+        for parameter in self.parameters:
             parameter.grad = None
         if self.tables:
             self.tables.zero_grad()
@@ -86,10 +88,11 @@ class Optimizers:
         for optimizer, state in zip(self._all, states, strict=True):
             (group,), (saved,) = optimizer.param_groups, state["param_groups"]
             settings = {key: value for key, value in group.items() if key != "params"}
+            state = state if optimizer is self.tables else read_whole(state)  # tables take theirs piece by piece
             optimizer.load_state_dict({**state, "param_groups": [saved | settings]})
 
     def _gradients(self) -> list[Tensor]:
-        return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        return [parameter.grad for parameter in self.parameters if parameter.grad is not None]
 
 
 def _dense_optimizer(config: Config, parameters: list[nn.Parameter], capturable: bool) -> torch.optim.Optimizer:

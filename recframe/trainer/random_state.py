@@ -15,6 +15,15 @@ def init_seed(seed: int, reproducibility: bool = True) -> None:
     torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = not reproducibility, reproducibility
 
 
+def reseed(seed: int, device: torch.device) -> None:
+    """The same for one device, quickly enough to do at every step."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
 def get_random_state(device: torch.device) -> dict[str, Any]:
     version, words, gaussian = random.getstate()
     return {

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from recframe.config import Config
 from recframe.data.interaction import Interaction
+from recframe.distributed import world_size
 from recframe.model.base import AbstractRecommender
+from recframe.trainer.parallel import ParallelStep
 from recframe.trainer.step import Step
 from recframe_kernels import backend_for
 
@@ -20,9 +22,11 @@ _EAGER_STEPS = 3  # for each shape before its capture, so that kernels are compi
 
 
 def make_step(config: Config, model: AbstractRecommender) -> Step:
+    eager = ParallelStep if world_size() > 1 else Step
     if not config["step_replay"]:
-        return Step(config, model)
+        return eager(config, model)
     obstacles = {
+        "the run has several processes": world_size() > 1,
         "it needs a GPU with Triton": backend_for(config["device"]) != "cuda",
         f"{config['model']} does not declare replay_safe": not model.replay_safe,
         "enable_scaler decides on the host whether to step": config["enable_scaler"],
@@ -30,7 +34,7 @@ def make_step(config: Config, model: AbstractRecommender) -> Step:
     }
     for reason in (reason for reason, applies in obstacles.items() if applies):
         logger.warning("step_replay is off: %s.", reason)
-        return Step(config, model)
+        return eager(config, model)
     return ReplayedStep(config, model)
 
 

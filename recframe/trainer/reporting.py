@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from recframe.config import Config
 from recframe.config.errors import ConfigError
+from recframe.distributed import rank
 
 T = TypeVar("T")
 _LOGGER = logging.getLogger("recframe")
@@ -27,10 +28,10 @@ _TERMINAL = _Terminal()
 
 
 def init_logger(config: Config | None = None) -> None:
-    """Show recframe's log on the terminal, from the level `state` on."""
+    """Show recframe's log on the terminal, from the level `state` on. Ranks after the first show only errors."""
     for logger in (_LOGGER, logging.getLogger("recframe_kernels")):
         logger.addHandler(_TERMINAL)
-        logger.setLevel(config["state"] if config else "INFO")
+        logger.setLevel("ERROR" if rank() else config["state"] if config else "INFO")
 
 
 def describe(result: Mapping[str, float]) -> str:
@@ -39,7 +40,7 @@ def describe(result: Mapping[str, float]) -> str:
 
 def with_bar(items: Iterable[T], total: int, title: str, show: bool, done: int = 0) -> Generator[T]:
     """The items, with a progress bar if one is wanted and somebody can see it."""
-    if not (show and sys.stderr.isatty()):
+    if not (show and rank() == 0 and sys.stderr.isatty()):
         yield from items
         return
     from rich.console import Console
@@ -69,11 +70,11 @@ def logging_to(folder: Path, earlier: Iterable[logging.LogRecord] = ()) -> Itera
     """Copy the log into the run's folder. Nested uses write it once."""
     handler = logging.FileHandler(folder / "log.txt", encoding="utf-8", delay=True)
     handler.setFormatter(_FORMAT)
-    if all(getattr(other, "baseFilename", None) != handler.baseFilename for other in _LOGGER.handlers):
+    if rank() == 0 and all(getattr(other, "baseFilename", None) != handler.baseFilename for other in _LOGGER.handlers):
         folder.mkdir(parents=True, exist_ok=True)
         _LOGGER.addHandler(handler)
     try:
-        for record in earlier:
+        for record in earlier if rank() == 0 else ():
             handler.handle(record)
         yield
     finally:
@@ -92,6 +93,8 @@ class Trackers:
         self._wandb = _import_wandb() if config["log_wandb"] else None
 
     def add(self, group: str, values: Mapping[str, float], step: int) -> None:
+        if rank():
+            return
         if self._open is None:
             self._open = self._start()
         values = {f"{group}/{name}": value for name, value in values.items()}

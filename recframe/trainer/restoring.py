@@ -7,11 +7,16 @@ import torch
 from torch import Tensor
 
 from recframe.config import Config
+from recframe.config.errors import RecframeError
 from recframe.data import Dataset
 from recframe.data.snapshot import fingerprint
+from recframe.distributed.job import naming_stalls
+from recframe.distributed.ranks import rank
 from recframe.model.base import AbstractRecommender
 from recframe.trainer.checkpoint import Checkpoint, CheckpointError, RunFolder
 from recframe.trainer.progress import Progress
+from recframe.trainer.tensor_files import read_whole
+from recframe_kernels import DenseTable
 
 logger = logging.getLogger(__name__)
 
@@ -35,11 +40,17 @@ def model_state(model: AbstractRecommender) -> dict[str, Any]:
 
 
 def load_model_state(model: AbstractRecommender, state: dict[str, Any], device: torch.device) -> None:
+    """Tables take their rows piece by piece, if the state is still on disk."""
+    of_tables = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, DenseTable)}
+    weights = {key: value if key in of_tables else read_whole(value) for key, value in state["weights"].items()}
     try:
-        model.load_state_dict(state["weights"])
-    except RuntimeError as error:
+        with naming_stalls(lambda: "while a checkpoint was loading"):
+            model.load_state_dict(weights)
+    except RecframeError:
+        raise
+    except (RuntimeError, ValueError) as error:
         raise CheckpointError(f"The checkpoint does not fit this model. {error}") from error
-    other = state["other"].items()
+    other = read_whole(state["other"]).items()
     model.load_other_parameter({name: v.to(device, copy=True) if isinstance(v, Tensor) else v for name, v in other})
 
 
@@ -62,11 +73,11 @@ def run_folder_after(checkpoint: Checkpoint, config: Config, progress: Progress)
     folder = checkpoint.folder.resolve()
     run = RunFolder(folder.parent) if checkpoint.by_pointer == "last" else RunFolder.new(config)
     best = checkpoint.index["best"]
-    if best == checkpoint.index["name"]:  # it may have been renamed since
-        run.point("best", folder)
-    elif best and (folder.parent / best).is_dir():
-        run.point("best", folder.parent / best)
-    elif best:
+    best_folder = folder if best == checkpoint.index["name"] else folder.parent / str(best)  # it may have been renamed
+    if best and rank() == 0 and best_folder.is_dir():
+        run.point("best", best_folder)
+    run.follow_first()
+    if best and "best" not in run.pointers:
         logger.warning("The run's best checkpoint, %s, is gone; the best from now on takes its place.", best)
         progress.best_score = progress.best_result = progress.validated_step = None
     return run

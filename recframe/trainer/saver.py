@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from recframe.distributed.ranks import on_any_rank, rank
 from recframe.trainer.checkpoint import RunFolder
 
 State = dict[str, Any]  # the parts of a checkpoint, and its "index"
@@ -24,7 +25,7 @@ class Saver:
         self.waiting_best = copy.deepcopy(state)
 
     def offer(self, get_state: Callable[[], State], is_best: bool, is_final: bool) -> None:
-        if not is_final and time.monotonic() < self._due:
+        if not is_final and not on_any_rank(rank() == 0 and time.monotonic() >= self._due):
             if is_best:
                 self.keep(get_state())
             return

@@ -1,7 +1,7 @@
 """One optimizer step: accumulation, mixed precision, loss scaling and clipping."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -67,13 +67,19 @@ class Step:
             self._loss_scale, self._finite_steps = state["loss_scale"], state["finite_steps"]
 
     def _backward(self, batch: Interaction, share: float | None) -> Tensor:
-        with self._precision:
-            losses = self.model.calculate_loss(batch)
-        loss = losses if isinstance(losses, Tensor) else sum(losses[1:], losses[0])
+        loss = self._loss(self.model.calculate_loss, batch)
         loss = loss if share is None else loss * share
+        self._differentiate(loss)
+        return loss.detach().reshape(()) if loss.dim() else loss.detach()
+
+    def _loss(self, calculate: Callable[[Interaction], Any], batch: Interaction) -> Tensor:
+        with self._precision:
+            losses = calculate(batch)
+        return losses if isinstance(losses, Tensor) else sum(losses[1:], losses[0])
+
+    def _differentiate(self, loss: Tensor) -> None:
         if loss.requires_grad:  # RecBole's closed-form models return a constant
             (loss * self._loss_scale if self._loss_scale else loss).backward()
-        return loss.detach().reshape(()) if loss.dim() else loss.detach()
 
     def _targets(self, batch: Interaction) -> int:
         is_window = self._item_field in batch and batch[self._item_field].dim() == 2

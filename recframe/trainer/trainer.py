@@ -12,23 +12,31 @@ from itertools import islice
 from threading import Event
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from recframe.config import Config
 from recframe.config.enums import ModelType
+from recframe.config.errors import ConfigError
+from recframe.config.schema.processes import Launch
 from recframe.data import EvalDataLoader, Interaction, TrainDataLoader
+from recframe.data.sampling import stream_seed
 from recframe.data.snapshot import Snapshot, fingerprint
+from recframe.distributed.job import naming_stalls
+from recframe.distributed.ranks import on_any_rank, rank, world_size
 from recframe.evaluator import Evaluator
 from recframe.model.abstract_recommender import AbstractRecommender, ClosedFormRecommender
 from recframe.trainer.checkpoint import Checkpoint, RunFolder
 from recframe.trainer.guards import LossWatch, deferred_interrupts
 from recframe.trainer.progress import Progress
-from recframe.trainer.random_state import get_random_state, set_random_state
+from recframe.trainer.random_state import get_random_state, reseed, set_random_state
 from recframe.trainer.replay import make_step
 from recframe.trainer.reporting import Trackers, describe, logging_to, with_bar
 from recframe.trainer.restoring import check_resumable, check_same_data, load_model_state, model_state, run_folder_after
 from recframe.trainer.saver import Saver, State
 from recframe.trainer.schedule import rate_factor
+from recframe.trainer.sharding import shard_tables
+from recframe.trainer.tensor_files import read_whole
 from recframe_kernels.memory import keep_freed_memory
 
 logger = logging.getLogger(__name__)
@@ -36,11 +44,16 @@ logger = logging.getLogger(__name__)
 
 class Trainer:
     def __init__(self, config: Config, model: AbstractRecommender) -> None:
+        if world_size() == 1 and not config["single_spec"]:
+            raise ConfigError("Only run_recframe and the command line start processes. Start a script with torchrun.")
+        if world_size() > 1 and config["device"].type == "cuda":
+            torch.cuda.set_device(config["device"])  # NCCL works on the current one
         keep_freed_memory()
         self.config, self.model, self.device = config, model.to(config["device"]), config["device"]
         self.evaluator = Evaluator(config)
         self.progress, self._saver = Progress(), Saver(RunFolder.new(config))
         self.train_loss_dict: dict[int, float] = {}
+        shard_tables(config, model)
         self._step = make_step(config, model)
         self.optimizer = self._step.optimizers
         self._trackers, self._losses = Trackers(config, self.run.path), LossWatch(model)
@@ -77,8 +90,9 @@ class Trainer:
         if self._resumed:
             check_same_data(self._resumed, train_data.dataset)
         with logging_to(self.run.path), closing(self._trackers), ExitStack() as stack:
+            stack.enter_context(naming_stalls(self._position))
             interrupted = stack.enter_context(deferred_interrupts())
-            if saved:
+            if saved and world_size() == 1:  # after an error, a job's other ranks may be gone
                 stack.callback(self._saver.flush)
             for is_due in stack.enter_context(closing(self._pauses(train_data, interrupted, show_progress, say))):
                 self._add_losses(self._losses.read())
@@ -88,7 +102,7 @@ class Trainer:
                     score = self.evaluator.valid_score(result)
                     is_best = progress.record(score, result, self.evaluator.bigger_is_better)
                     say("valid%s  %s", " (best)" if is_best else "", describe(result))
-                must_stop = interrupted.is_set()
+                must_stop = on_any_rank(interrupted.is_set())
                 if saved:
                     self._saver.offer(partial(self._state, train_data), is_best, must_stop or self._is_finished())
                 elif is_best and valid_data:
@@ -112,6 +126,8 @@ class Trainer:
         if not self.model.training:
             self.model.train()
         progress, on_device = self.progress, [batch.to(self.device) for batch in batches]
+        if world_size() > 1:  # each rank's noise is its own, and needs no saved state
+            reseed(stream_seed(self.config["seed"], progress.step, rank(), world_size()), self.device)
         self.optimizer.set_rate_factor(rate_factor(self._schedule, progress.step, self._total_steps))
         loss, was_taken = self._step(on_device)
         self._add_losses(self._losses.add(progress.step + 1, loss, on_device))
@@ -131,21 +147,24 @@ class Trainer:
         if load_best_model and not model_file and self._saver.waiting_best:
             load_model_state(self.model, self._saver.waiting_best["model"], self.device)
         elif path := model_file or (load_best_model and self.saved_model_file):
-            load_model_state(self.model, Checkpoint(path).load("model"), self.device)
-        with closing(self._trackers):
+            load_model_state(self.model, Checkpoint(path, shared=True).open("model"), self.device)
+        with closing(self._trackers), naming_stalls(self._position):
             return self._evaluate(eval_data, show_progress, track=self.progress.epoch + self.progress.step > 0)
 
     def resume_checkpoint(self, resume_file: str | os.PathLike[str]) -> None:
         """Make `fit` go on from a checkpoint, to the same bits as a run that was never stopped."""
-        self._resumed = checkpoint = Checkpoint(resume_file, pointer="last")
+        self._resumed = checkpoint = Checkpoint(resume_file, pointer="last", shared=True)
         check_resumable(checkpoint, self.config)
-        load_model_state(self.model, checkpoint.load("model"), self.device)
-        training = checkpoint.load("training")
+        load_model_state(self.model, checkpoint.open("model"), self.device)
+        training = checkpoint.open("training")
         self._step.load_state_dict(training["step"])
-        set_random_state(training["random"], self.device)
+        set_random_state(read_whole(training["random"]), self.device)
         self.train_loss_dict, self.progress = training["losses"], Progress(**checkpoint.index["progress"])
         self._saver = Saver(run_folder_after(checkpoint, self.config, self.progress))
         self._trackers = Trackers(self.config, self.run.path)
+
+    def _position(self) -> str:
+        return f"after step {self.progress.step}, in epoch {self.progress.epoch + 1}"
 
     def _is_finished(self) -> bool:
         progress, most_steps = self.progress, self.config["max_steps"]
@@ -167,7 +186,7 @@ class Trainer:
                         self._trackers.add("train", {"loss": loss}, progress.step)
                     by_epoch = epoch_is_over and every_epochs > 0 and progress.epoch % every_epochs == 0
                     is_due = (progress.step % every_steps == 0 if every_steps else by_epoch) or self._is_finished()
-                    if is_due or epoch_is_over or interrupted.is_set():
+                    if is_due or epoch_is_over or on_any_rank(interrupted.is_set()):
                         yield is_due
                         if self._is_finished():
                             return
@@ -208,14 +227,16 @@ class Trainer:
         return result
 
     def _state(self, data: TrainDataLoader) -> State:
-        index = {"config": self.config.to_dict(), "data": fingerprint(data.dataset), "progress": asdict(self.progress)}
+        settings = {key: value for key, value in self.config.to_dict().items() if key not in Launch.model_fields}
+        index = {"config": settings, "data": fingerprint(data.dataset), "progress": asdict(self.progress)}
         random = get_random_state(self.device)
         training = {"step": self._step.state_dict(), "random": random, "losses": self.train_loss_dict}
         state = {"index": index, "model": model_state(self.model), "training": training}
-        return state if "last" in self.run.pointers else state | {"data": Snapshot.take(data.source)}
+        return state if "last" in self.run.pointers or rank() else state | {"data": Snapshot.take(data.source)}
 
     def _interruption(self, saved: bool) -> KeyboardInterrupt:
-        how = f"Go on with --resume={shlex.quote(str(self.run.path))}" if saved else "Saving is off."
+        ranks = f" --nproc={self.config['nproc']}" if self.config["nproc"] > 1 else ""
+        how = f"Go on with --resume={shlex.quote(str(self.run.path))}{ranks}" if saved else "Saving is off."
         logger.warning("Interrupted after step %d. %s", self.progress.step, how)
         return KeyboardInterrupt()
 

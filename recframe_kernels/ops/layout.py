@@ -73,6 +73,11 @@ class Gradient(NamedTuple):
     dense: Tensor | None = None  # [rows, dim] float32, contiguous
     every_row: bool = False  # update untouched rows too, with a zero gradient; always set along with `dense`
 
+    @property
+    def is_empty(self) -> bool:
+        """It touches no row, as happens to a shard."""
+        return not (self.contributions or (self.every_row and len(self.table.weight)))
+
 
 def address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()

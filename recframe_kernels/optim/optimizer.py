@@ -12,7 +12,8 @@ from recframe_kernels.ops.clock import Clock
 from recframe_kernels.ops.layout import Gradient, Storage
 from recframe_kernels.ops.update import Rule, sum_duplicates, update
 from recframe_kernels.optim import state as row_state
-from recframe_kernels.tables.dense import DenseTable
+from recframe_kernels.sharding.whole_rows import norm_over_ranks, update_columns
+from recframe_kernels.tables.dense import tables_in
 
 _ADAM = {"betas": (0.9, 0.999), "eps": 1e-8}
 # name -> (rule, the settings that it takes beside lr and weight_decay, with torch.optim's defaults)
@@ -35,6 +36,8 @@ class TableOptimizer(torch.optim.Optimizer):
     touched rows. `weight_decay` is decoupled under `adamw`; otherwise it is an L2 term, which makes every step dense.
     As in torch.optim, a table with no gradient sits the step out. Unlike there, a step uses the gradient up, since a
     model's `zero_grad` cannot reach it.
+
+    With sharded tables, every rank must call `step` and `grad_norm` alike.
     """
 
     def __init__(
@@ -49,13 +52,19 @@ class TableOptimizer(torch.optim.Optimizer):
             raise TypeError(f"{learner} takes {', '.join(defaults)}, not {', '.join(sorted(unknown))}.")
         defaults |= settings
         _check_ranges(defaults)
-        root = tables if isinstance(tables, nn.Module) else nn.ModuleList(tables)
-        self.tables = [module for module in root.modules() if isinstance(module, DenseTable)]
+        self.tables = tables_in(tables)
         devices = {table.storage.weight.device for table in self.tables}
         if len(devices) != 1:
             raise ValueError(f"TableOptimizer needs tables, all on one device; found {len(self.tables)} on {devices}.")
         super().__init__([table.storage.weight for table in self.tables], defaults)
         self._scale: Tensor | None = None
+        self._exchanges = list(dict.fromkeys(table.exchange for table in self.tables if table.exchange))
+        self._sharded = {table.storage for table in self.tables if table.fetcher}
+        self._split_rows = {  # the dimension of tables whose row-wise state needs other ranks' columns
+            table.storage: table.embedding_dim
+            for table in self.tables
+            if self.rule in row_state.ROWWISE and table.placement and len(table.placement.strips) > 1
+        }
         keep_freed_memory()
         clock = Clock(devices.pop(), keeps_history=self.rule in row_state.WITH_HISTORY)
         self._clocks = {table.storage: clock for table in self.tables}
@@ -74,9 +83,16 @@ class TableOptimizer(torch.optim.Optimizer):
 
     def grad_norm(self, norm_type: float = 2.0) -> Tensor:
         """The norm of the tables' summed gradient, which `clip_grad_norm_` cannot see."""
-        gradients = self._gradients()
-        sums = [rows for _, rows in sum_duplicates(gradients) if rows.numel()] if gradients else []
-        norm = nn.utils.get_total_norm(sums, norm_type).to(self.tables[0].storage.weight.device)
+        gradients = [gradient for gradient in self._gradients() if not gradient.is_empty]
+        summed = zip(gradients, sum_duplicates(gradients), strict=True) if gradients else ()
+        zero = self.tables[0].storage.weight.new_zeros((), dtype=torch.float32)
+        whole, shards = [zero], [zero]
+        for gradient, (_, rows) in summed:
+            if rows.numel():
+                (shards if gradient.table in self._sharded else whole).append(rows)
+        if self._sharded:
+            whole.append(norm_over_ranks(nn.utils.get_total_norm(shards, norm_type), norm_type))
+        norm = nn.utils.get_total_norm(whole, norm_type)
         return norm if self._scale is None else norm * self._scale.abs()
 
     def grads_are_finite(self) -> Tensor:
@@ -86,6 +102,11 @@ class TableOptimizer(torch.optim.Optimizer):
         """Multiply the coming step's gradient, to clip it or undo a loss scale. Call it after the last backward."""
         factor = torch.as_tensor(factor, dtype=torch.float32, device=self.tables[0].storage.weight.device)
         self._scale = factor.clone() if self._scale is None else self._scale * factor
+
+    def send_gradients(self) -> None:
+        """Start sending sharded tables' gradients after the last backward, so that other work can overlap it."""
+        for exchange in self._exchanges:
+            exchange.start()
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         loss = None
@@ -124,7 +145,10 @@ class TableOptimizer(torch.optim.Optimizer):
         has_l2 = self.learner != "adamw" and self.param_groups[0]["weight_decay"] > 0
         if has_l2 or (self.rule == Rule.ADAM and not clock.has_closed_form):
             gradients = [gradient._replace(every_row=True) for gradient in gradients]
-        update(self.rule, gradients, self._scale)
+        update(self.rule, [gradient for gradient in gradients if gradient.table not in self._split_rows], self._scale)
+        if self._split_rows:
+            split = [gradient for gradient in gradients if gradient.table in self._split_rows]
+            update_columns(self.rule, split, [self._split_rows[gradient.table] for gradient in split], self._scale)
         for gradient in gradients:
             gradient.table.lags = self.rule == Rule.ADAM and not gradient.every_row
         self.zero_grad()
@@ -148,18 +172,22 @@ class TableOptimizer(torch.optim.Optimizer):
             )
         clocks: dict[bytes, Clock] = {}
         for i, table in enumerate(self.tables):
-            old, dump = self._clocks[table.storage], states[i]["clock"]
+            old, dump = self._clocks[table.storage], states[i]["clock"][:]
             clock = clocks.setdefault(dump.cpu().numpy().tobytes(), Clock.restore(dump, old.device, old.keeps_history))
             row_state.load(table, states[i], clock)
             self._clocks[table.storage] = clock
         self.param_groups[0].update({key: value for key, value in group.items() if key not in ("params", "learner")})
 
     def __getstate__(self) -> dict[str, Any]:
-        ours = ("learner", "rule", "tables", "_scale", "_clocks")
+        ours = ("learner", "rule", "tables", "_scale", "_clocks", "_exchanges", "_sharded", "_split_rows")
         return super().__getstate__() | {name: getattr(self, name) for name in ours}
 
     def _gradients(self) -> list[Gradient]:
-        gradients = [gradient for table in self.tables if (gradient := table.gradient())]
+        for exchange in self._exchanges:
+            if not exchange.finish():
+                exchange.start()
+                exchange.finish()
+        gradients = [g for table in self.tables if (g := table.received if table.exchange else table.gradient())]
         for storage in (gradient.table for gradient in gradients):
             if storage.clock is not self._clocks[storage]:
                 raise RuntimeError(f"Table {storage.name!r} now belongs to a newer TableOptimizer.")

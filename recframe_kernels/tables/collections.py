@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from recframe_kernels.jagged import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 from recframe_kernels.ops.layout import Bags, Feature
-from recframe_kernels.tables.dense import DenseTable, read, read_runs
+from recframe_kernels.tables.dense import DenseTable
 from recframe_kernels.tables.init import Init
+from recframe_kernels.tables.reads import read, read_runs
 
 
 @dataclass(kw_only=True)
@@ -36,13 +37,20 @@ class EmbeddingBagConfig(EmbeddingConfig):
 
 
 class _Collection(nn.Module):
-    def _build(self, configs: Sequence[EmbeddingConfig], device: torch.device | str) -> nn.ModuleDict:
+    def _build(self, configs: Sequence[EmbeddingConfig], device: torch.device | str, deferred: bool) -> nn.ModuleDict:
         names = [config.name for config in configs]
         if not names or len(set(names)) < len(names):
             raise ValueError(f"A collection needs at least one table, and distinct names: {names}.")
         tables = {
             c.name: DenseTable(
-                c.name, c.num_embeddings, c.embedding_dim, init=c.init, seed=c.seed, dtype=c.dtype, device=device
+                c.name,
+                c.num_embeddings,
+                c.embedding_dim,
+                init=c.init,
+                seed=c.seed,
+                dtype=c.dtype,
+                device=device,
+                deferred=deferred,
             )
             for c in configs
         }
@@ -63,9 +71,11 @@ class _Collection(nn.Module):
 class EmbeddingBagCollection(_Collection):
     """Pooled lookups. If the batch has weights, they scale each row before pooling."""
 
-    def __init__(self, tables: Sequence[EmbeddingBagConfig], device: torch.device | str = "cpu") -> None:
+    def __init__(
+        self, tables: Sequence[EmbeddingBagConfig], device: torch.device | str = "cpu", deferred: bool = False
+    ) -> None:
         super().__init__()
-        self.embedding_bags = self._build(tables, device)
+        self.embedding_bags = self._build(tables, device, deferred)
         pooling = {config.name: config.pooling for config in tables}
         self._means = tuple(pooling[table.name] == "mean" for table in self._tables)
 
@@ -83,9 +93,11 @@ class EmbeddingBagCollection(_Collection):
 class EmbeddingCollection(_Collection):
     """Unpooled lookups: for each feature, a JaggedTensor of rows [ids, dim]."""
 
-    def __init__(self, tables: Sequence[EmbeddingConfig], device: torch.device | str = "cpu") -> None:
+    def __init__(
+        self, tables: Sequence[EmbeddingConfig], device: torch.device | str = "cpu", deferred: bool = False
+    ) -> None:
         super().__init__()
-        self.embeddings = self._build(tables, device)
+        self.embeddings = self._build(tables, device, deferred)
 
     def forward(self, features: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
         starts, batch = features.offset_per_key(), features.stride()

@@ -1,7 +1,6 @@
 """The dense table: one stored row per id, two differentiable reads, and a gradient that waits for the optimizer."""
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import torch
@@ -11,9 +10,13 @@ from recframe_kernels import memory
 from recframe_kernels.ops import clock as c
 from recframe_kernels.ops.layout import Bags, Contribution, Feature, Gradient, Storage
 from recframe_kernels.ops.lookup import lookup
-from recframe_kernels.ops.lookup.reference import feature_view, members
 from recframe_kernels.ops.update import sum_duplicates
+from recframe_kernels.sharding.gradients import GradientExchange
+from recframe_kernels.sharding.placement import Block, Placement
+from recframe_kernels.sharding.reads import Fetcher
+from recframe_kernels.sharding.tensor import RowSource, ShardedTensor, as_state, pieces_of, row_ranges
 from recframe_kernels.tables.init import Init, fill, inverse_sqrt_uniform
+from recframe_kernels.tables.reads import read
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
@@ -24,6 +27,9 @@ class DenseTable(nn.Module):
 
     Under Adam the stored rows may lag behind the optimizer. Both reads and `state_dict()` catch them up on the fly and
     change nothing; `table.weight` brings the stored rows up to date first; only `parameters()` shows them as stored.
+
+    A `deferred` table takes no memory until it is first used. `shard` leaves each rank a `block` of the table: reads
+    still take the table's ids, while `weight` and `storage` are the block's.
     """
 
     def __init__(
@@ -36,6 +42,7 @@ class DenseTable(nn.Module):
         seed: int | None = None,
         dtype: torch.dtype = torch.float32,
         device: torch.device | str = "cpu",
+        deferred: bool = False,
     ) -> None:
         super().__init__()
         if not 0 < num_embeddings <= 2**32 or embedding_dim < 1:
@@ -43,16 +50,35 @@ class DenseTable(nn.Module):
                 f"Table {name!r} needs 1 to 2^32 rows and a positive dimension, not {num_embeddings} x {embedding_dim}."
             )
         self.name, self.num_embeddings, self.embedding_dim = name, num_embeddings, embedding_dim
-        seed = int(torch.randint(2**62, ())) if seed is None else seed
-        rows = memory.zeros((num_embeddings, embedding_dim), self._checked(dtype), torch.device(device))
-        fill(rows, init or inverse_sqrt_uniform(num_embeddings, embedding_dim), seed)
-        self._parameters["weight"] = weight = nn.Parameter(rows)
-        self.storage = Storage(name, weight, salt=seed % 2**31)
+        if torch.device(device).type == "meta":
+            raise ValueError(f"Table {name!r}: give the real device with deferred=True, in place of the meta device.")
+        self.init = init or inverse_sqrt_uniform(num_embeddings, embedding_dim)
+        self.seed = int(torch.randint(2**62, ())) if seed is None else seed
+        weight = nn.Parameter(torch.empty(0, embedding_dim, dtype=self._checked(dtype), device=device))
+        self._parameters["weight"], self.storage = weight, Storage(name, weight)
+        self.is_deferred, self.block = True, Block(range(num_embeddings), range(embedding_dim))
+        self.placement: Placement | None = None
+        self.fetcher: Fetcher | None = None  # unless every row is here
+        self.exchange: GradientExchange | None = None
+        self.received: Gradient | None = None  # of the block, from all ranks
         self._contributions: list[Contribution] = []
         self._versions: list[int] = []  # of the contributions' gradient tensors
+        if not deferred:
+            self.build()
+
+    def build(self) -> None:
+        """Draw the rows of a deferred table."""
+        if self.is_deferred:
+            self._allocate(None)
+
+    def hold(self, placement: Placement, rank: int, source: RowSource | None) -> None:
+        """Keep one rank's block alone, taken from `source` or else drawn."""
+        self.placement, self.block = placement, placement.block(rank)
+        self._allocate(source)
 
     @property
     def weight(self) -> Tensor:
+        self.build()
         self.settle()
         return self.storage.weight
 
@@ -64,10 +90,22 @@ class DenseTable(nn.Module):
     def rows(self, start: int = 0, end: int | None = None) -> Tensor:
         """[end - start, dim]; by default the whole table, which must then not be changed in place."""
         end = self.num_embeddings if end is None else end
+        self.build()
         weight = self.storage.weight
-        if (start, end) != (0, self.num_embeddings):
+        if self.fetcher or (start, end) != (0, self.num_embeddings):
             return self(torch.arange(start, end, device=weight.device))
-        return _CaughtUp.apply(weight, self.storage) if self.storage.lags else weight.float()
+        return _CaughtUp.apply(weight, self) if self.storage.lags else weight.float()
+
+    def own_rows(self, rows: slice) -> Tensor:
+        """Rows of the block, caught up, in the stored dtype. Not differentiable."""
+        weight = self.storage.weight.detach()
+        return self.caught_up(rows).to(weight.dtype) if self.storage.lags else weight[rows]
+
+    def caught_up(self, rows: slice) -> Tensor:
+        weight = self.storage.weight
+        ids, dim = torch.arange(*rows.indices(len(weight)), device=weight.device), weight.shape[1]
+        out = memory.empty((len(ids), dim), weight.device)
+        return lookup([self.storage], [Feature(0, len(ids), 0, dim)], Bags(ids), out) if len(ids) else out
 
     def contribute(self, part: Contribution) -> None:
         weight = self.storage.weight
@@ -75,6 +113,8 @@ class DenseTable(nn.Module):
             self._contributions.append(part)
             self._versions.append(part.gradient._version)
         elif weight.requires_grad:
+            if self.placement:
+                raise RuntimeError(f"Table {self.name!r} is sharded, so only a TableOptimizer can train it.")
             ((ids, sums),) = sum_duplicates([Gradient(self.storage, [part])])
             weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
             weight.grad.index_add_(0, ids.clamp(min=0), sums.to(weight.dtype))
@@ -89,29 +129,59 @@ class DenseTable(nn.Module):
         dense = None if dense is None else dense.to_dense().float().contiguous()
         return Gradient(self.storage, self._contributions.copy(), dense, dense is not None)
 
+    def take_gradient(self) -> Gradient | None:
+        gradient = self.gradient()
+        self._forget_gradient()
+        return gradient
+
     def zero_grad(self, set_to_none: bool = True) -> None:
+        if self.exchange:
+            self.exchange.finish()
+            self.received = None
+        self._forget_gradient()
+
+    def _forget_gradient(self) -> None:
         self._contributions.clear()
         self._versions.clear()
         if self.storage.weight.grad is not None:
             self.storage.weight.grad = None
 
-    @torch.no_grad()
     def settle(self) -> None:
         """Write the catch-up of every row back."""
+        if self.storage.lags:
+            for rows in row_ranges(self.storage.weight.shape):
+                self.settle_rows(slice(rows.start, rows.stop))
+            self.storage.lags = False
+
+    def settle_rows(self, rows: slice) -> None:
         storage = self.storage
-        if not storage.lags:
-            return
         assert storage.clock and storage.last_step is not None
-        storage.weight.data.copy_(self.rows())
-        skipped = storage.clock.now - storage.last_step[:, None].double()
+        storage.weight.data[rows] = self.own_rows(rows)
+        skipped = storage.clock.now - storage.last_step[rows, None].double()
         for moment, beta in ((storage.momentum, c.BETA1), (storage.square, c.BETA2)):
             assert moment is not None
-            moment *= (storage.clock.host[beta] ** skipped).float()
-        storage.last_step.fill_(storage.clock.now)
-        storage.lags = False
+            moment[rows] *= (storage.clock.host[beta] ** skipped).float()
+        storage.last_step[rows] = storage.clock.now
+
+    def load_block(self, target: Tensor, source: RowSource | ShardedTensor, what: str) -> None:
+        """Fill `target`, the block's rows or their state, from a value for the whole table."""
+        shape = (self.num_embeddings, self.embedding_dim)[: target.dim()]
+        if tuple(source.shape) != shape:
+            raise ValueError(f"Table {self.name!r}: {what} has shape {shape}, but was saved as {tuple(source.shape)}.")
+        for rows, values in pieces_of(source, self.block):
+            target[rows] = values.detach()
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, {self.num_embeddings}, {self.embedding_dim}, {self.storage.weight.dtype}"
+
+    def _allocate(self, source: RowSource | None) -> None:
+        weight = self.storage.weight
+        rows = memory.zeros(tuple(map(len, self.block)), weight.dtype, weight.device)
+        if source is None:
+            fill(rows, self.block, self.embedding_dim, self.init, self.seed)
+        else:
+            self.load_block(rows, source, "weight")
+        weight.data, self.storage.salt, self.is_deferred = rows, self.seed % 2**31, False
 
     def _checked(self, dtype: torch.dtype) -> torch.dtype:
         if dtype not in DTYPES:
@@ -122,6 +192,8 @@ class DenseTable(nn.Module):
         weight = self.storage.weight
         target = fn(weight.new_empty(0))
         self._checked(target.dtype)
+        if target.device != weight.device and self.placement:
+            raise RuntimeError(f"Table {self.name!r} is sharded, and cannot move. Move it before `shard`.")
         if target.device != weight.device and self.storage.clock:
             # The optimizer's state stays behind, and the optimizer refuses to step until the table is back.
             self.settle()
@@ -130,13 +202,18 @@ class DenseTable(nn.Module):
         return self
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        self.build()
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self.storage.lags:
-            destination[prefix + "weight"] = self.rows().detach().to(self.storage.weight.dtype)
+        if self.storage.lags or self.fetcher:
+            destination[prefix + "weight"] = as_state(self.placement, self.own_rows)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self.settle()  # or the catch-up of the old rows would be applied to the new ones
-        super()._load_from_state_dict(*args, **kwargs)
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        weight = self.weight.data  # settled, or the catch-up of the old rows would be applied to the new ones
+        source = state_dict.get(prefix + "weight")
+        if source is not None and (self.placement or not isinstance(source, Tensor)):
+            self.load_block(weight, source, "weight")
+            state_dict = {**state_dict, prefix + "weight": weight}
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         self._track_parameter()
 
     def _track_parameter(self) -> None:
@@ -147,100 +224,15 @@ class DenseTable(nn.Module):
         self.storage.weight = weight
 
 
-def read(tables: Sequence[DenseTable], features: Sequence[Feature], bags: Bags, shape: Sequence[int]) -> Tensor:
-    """`lookup`, differentiable in the tables and in the bags' weights, for ids of any integer dtype and strides."""
-    ids, offsets, weights = bags
-    bags = Bags(flat_ids(ids, tables), offsets if offsets is None else offsets.long().contiguous())
-    weights = None if weights is None else weights.float().contiguous()
-    return _Read.apply(anchor(tables), weights, tables, features, bags, shape)
-
-
-def read_runs(tables: Sequence[DenseTable], ids: Tensor, runs: Sequence[tuple[int, int]]) -> tuple[Tensor, ...]:
-    """`tables[i](ids[start:end])` for each run (start, end), in one launch."""
-    return _ReadRuns.apply(anchor(tables), tables, flat_ids(ids, tables), runs)
-
-
-def flat_ids(ids: Tensor, tables: Sequence[DenseTable]) -> Tensor:
-    if ids.is_floating_point() and ids.numel():
-        raise TypeError(f"Table {tables[0].name!r} takes integer ids, not {ids.dtype}.")
-    return ids.long().contiguous().view(-1)
-
-
-def anchor(tables: Sequence[DenseTable]) -> Tensor | None:
-    """One trainable weight, which is enough to make autograd call backward."""
-    return next((table.storage.weight for table in tables if table.storage.weight.requires_grad), None)
-
-
-class _Read(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        anchor: Tensor | None,
-        weights: Tensor | None,
-        tables: Sequence[DenseTable],
-        features: Sequence[Feature],
-        bags: Bags,
-        shape: Sequence[int],
-    ) -> Tensor:
-        ctx.tables, ctx.features = tables, features
-        ctx.save_for_backward(bags.ids, bags.offsets, weights)
-        return lookup([table.storage for table in tables], features, Bags(bags.ids, bags.offsets, weights), shape)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        # Copies, because the caller may refill its buffers for another micro-batch before the step.
-        ids, *others = ctx.saved_tensors
-        bags = Bags(ids.clone(), *(None if part is None else part.detach().clone() for part in others))
-        gradient, features = gradient.detach(), ctx.features
-        if not gradient.is_contiguous():
-            width = gradient.shape[1] if gradient.dim() == 2 and gradient.stride(1) == 1 else 0
-            if all(f.out_start < f.out_stride == width for f in features):  # columns of a wider matrix need no copy
-                features = [Feature(f.first_bag, f.bags, f.out_start, gradient.stride(0), f.mean) for f in features]
-            else:
-                gradient = gradient.contiguous()
-        weights_gradient = torch.zeros_like(bags.ids, dtype=torch.float32) if ctx.needs_input_grad[1] else None
-        for table, feature in zip(ctx.tables, features, strict=True):
-            table.contribute(Contribution(bags, feature, gradient))
-            if weights_gradient is not None:
-                span, bag, scale = members(bags._replace(weights=None), feature)
-                per_id = feature_view(gradient, feature, table.embedding_dim)[bag]
-                weights_gradient[span] += scale * (per_id * table(bags.ids[span])).sum(1)
-        return None, weights_gradient, None, None, None, None
-
-
-class _ReadRuns(torch.autograd.Function):
-    """A result for each run, since splitting a single one would copy the whole gradient in backward."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, anchor: Tensor | None, tables: Sequence[DenseTable], ids: Tensor, runs: Sequence[tuple[int, int]]
-    ) -> tuple[Tensor, ...]:
-        ctx.tables, ctx.runs = tables, runs
-        ctx.save_for_backward(ids)
-        ctx.set_materialize_grads(False)
-        shapes = [(end - start, table.embedding_dim) for table, (start, end) in zip(tables, runs, strict=True)]
-        sizes = [count * dim for count, dim in shapes]
-        places = zip(runs, shapes, accumulate(sizes, initial=0), strict=False)
-        features = [Feature(start, count, out_start, dim) for (start, _), (count, dim), out_start in places]
-        rows = lookup([table.storage for table in tables], features, Bags(ids), (sum(sizes),))
-        return tuple(part.view(shape) for part, shape in zip(rows.split(sizes), shapes, strict=True))
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, ...]:
-        ids = ctx.saved_tensors[0].clone()
-        for table, (start, end), gradient in zip(ctx.tables, ctx.runs, gradients, strict=True):
-            if gradient is not None:
-                feature = Feature(0, end - start, 0, table.embedding_dim)
-                table.contribute(Contribution(Bags(ids[start:end]), feature, gradient.detach().contiguous()))
-        return None, None, None, None
+def tables_in(modules: nn.Module | Iterable[nn.Module]) -> list[DenseTable]:
+    root = modules if isinstance(modules, nn.Module) else nn.ModuleList(modules)
+    return [module for module in root.modules() if isinstance(module, DenseTable)]
 
 
 class _CaughtUp(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, storage: Storage) -> Tensor:
-        rows, dim = weight.shape
-        every_id = Bags(torch.arange(rows, device=weight.device))
-        return lookup([storage], [Feature(0, rows, 0, dim)], every_id, weight.shape)
+    def forward(ctx: Any, weight: Tensor, table: DenseTable) -> Tensor:
+        return table.caught_up(slice(None))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:

@@ -7,6 +7,8 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from recframe_kernels.sharding.placement import Block, overlap, within
+
 _BLOCK_ROWS = 4096  # rows that share one random stream; changing it changes every seeded result
 
 
@@ -45,7 +47,24 @@ def inverse_sqrt_uniform(rows: int, dim: int) -> Init:
     return Uniform(math.sqrt(1 / rows))
 
 
-def fill(rows: torch.Tensor, init: Init, seed: int) -> None:
-    for block, start in enumerate(range(0, len(rows), _BLOCK_ROWS)):
-        part = rows[start : start + _BLOCK_ROWS]
-        part.copy_(torch.from_numpy(init.draw(np.random.default_rng([seed, block]), (len(part), rows.shape[1]))))
+@dataclass(frozen=True)
+class ZeroRows:
+    """`init`, but for some rows that start at zero, such as a pad's."""
+
+    init: Init
+    rows: tuple[int, ...]
+
+    def draw(self, generator: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        return self.init.draw(generator, shape)
+
+
+def fill(target: torch.Tensor, block: Block, dim: int, init: Init, seed: int) -> None:
+    """Draw a block of a table that is `dim` wide."""
+    rows, columns = block
+    for start in range(rows.start - rows.start % _BLOCK_ROWS, rows.stop, _BLOCK_ROWS):
+        drawn = range(start, min(start + _BLOCK_ROWS, rows.stop))
+        values = init.draw(np.random.default_rng([seed, start // _BLOCK_ROWS]), (len(drawn), dim))
+        own = overlap(drawn, rows)
+        target[within(own, rows)] = torch.from_numpy(values[within(own, drawn), columns.start : columns.stop])
+    if isinstance(init, ZeroRows):
+        target[[row - rows.start for row in init.rows if row in rows]] = 0

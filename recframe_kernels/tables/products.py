@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from recframe_kernels.ops.layout import Bags, Contribution, Feature
-from recframe_kernels.ops.lookup import lookup
 from recframe_kernels.ops.row_dots import row_dots
-from recframe_kernels.tables.dense import DenseTable, anchor, flat_ids
+from recframe_kernels.tables.dense import DenseTable
+from recframe_kernels.tables.reads import anchor, flat_ids, lookup_tables
 
 
 def row_products(left: DenseTable, left_ids: Tensor, right: DenseTable, *right_ids: Tensor) -> tuple[Tensor, ...]:
@@ -29,7 +29,7 @@ class _RowProducts(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         size, dim = len(ids) // (1 + count), left.embedding_dim
         features = [Feature(i * size, size, i * size * dim, dim) for i in range(1 + count)]
-        rows = lookup([left.storage] + [right.storage] * count, features, Bags(ids), (1 + count, size, dim))
+        rows = lookup_tables([left] + [right] * count, features, Bags(ids), (1 + count, size, dim))
         ctx.read = left, right, ids, rows
         return row_dots(rows).unbind()
 

@@ -138,7 +138,7 @@ def test_rows_past_two_to_the_31_elements_are_read_and_updated(backend):
     table = Storage("huge", memory.zeros((rows, dim), torch.bfloat16, backend), clock=Clock(backend, False))
     table.weight[-2:] = tensor([[2.0], [4.0]])
     bags, feature = Bags(tensor([rows - 1, rows - 2, rows - 1], device=backend)), Feature(0, 3, 0, dim)
-    assert lookup([table], [feature], bags, (3, dim)).mean(1).tolist() == [4, 2, 4]
+    assert lookup([table], [feature], bags, torch.empty(3, dim, device=bags.ids.device)).mean(1).tolist() == [4, 2, 4]
     table.clock.prepare(lr=0.5, betas=(0, 0), eps=0, l2=0, decay=0)
     update(Rule.SGD, [Gradient(table, [Contribution(bags, feature, torch.ones(3, dim, device=backend))])])
     assert table.weight[-3:].float().mean(1).tolist() == [0, 1.5, 3]

@@ -154,7 +154,7 @@ def test_programs_loop_over_more_work_than_the_grid_holds(device, monkeypatch):
     start, ids = torch.randn(100, 256, device=device), torch.randperm(100, device=device)
     features = [Feature(0, 91, 0, 256), *(Feature(i, 1, i * 256, 256) for i in range(91, 100))]
     table = sgd_table("a", start.clone())
-    out = lookup([table] * 10, features, Bags(ids), (100, 256))
+    out = lookup([table] * 10, features, Bags(ids), torch.empty(100, 256, device=ids.device))
     update(Rule.SGD, [Gradient(table, [Contribution(Bags(ids), feature, out) for feature in features])])
     assert torch.equal(out, start[ids])
     assert not table.weight.any()
@@ -164,7 +164,7 @@ def test_views_that_start_off_the_alignment_are_read_and_written(device):
     table = sgd_table("a", torch.zeros(18, device=device)[2:].view(2, 8))
     bags, feature, upstream = Bags(tensor([1], device=device)), Feature(0, 1, 0, 8), torch.randn(9, device=device)[1:]
     update(Rule.SGD, [Gradient(table, [Contribution(bags, feature, upstream)])])
-    assert torch.equal(lookup([table], [feature], bags, (8,)), -upstream)
+    assert torch.equal(lookup([table], [feature], bags, torch.empty_like(upstream)), -upstream)
 
 
 def test_keys_wider_than_32_bits_keep_tables_and_ids_apart(device):
@@ -172,7 +172,12 @@ def test_keys_wider_than_32_bits_keep_tables_and_ids_apart(device):
     bags, upstream = Bags(tensor([2**31 + 1, 1, 1, 1], device=device)), tensor([1.0, 2, 4, 8], device=device)
     parts = [Contribution(bags, Feature(first, 2, first, 1), upstream) for first in (0, 2)]
     update(Rule.SGD, [Gradient(table, [part]) for table, part in zip(tables, parts, strict=True)])
-    assert lookup(tables, [part.feature for part in parts], bags, (4,)).tolist() == [-1, -2, -12, -12]
+    assert lookup(tables, [part.feature for part in parts], bags, torch.empty(4, device=bags.ids.device)).tolist() == [
+        -1,
+        -2,
+        -12,
+        -12,
+    ]
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -167,3 +167,5 @@ def test_bpr_on_sparse_tables_gives_plain_pytorchs_answer(prepare, learner, spar
 def test_table_settings_on_plain_embeddings_are_refused(quiet):
     with pytest.raises(ConfigError, match="embedding_tables is set, but PlainMF has no table"):
         run_recframe(PlainMF, config_dict=quiet | {"width": 4, "embedding_tables": {"default": {"dtype": "float16"}}})
+    with pytest.raises(ConfigError, match="sharding is set, but PlainMF has no table"):
+        run_recframe(PlainMF, config_dict=quiet | {"width": 4, "sharding": "row_wise"})

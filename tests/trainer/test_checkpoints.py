@@ -121,12 +121,15 @@ def test_missing_damaged_and_newer_checkpoints_get_clear_errors(quiet, tmp_path)
 
 
 def test_nested_state_comes_back_as_it_was(tmp_path, monkeypatch):
-    monkeypatch.setattr(tensor_files, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(tensor_files, "_INLINE_BYTES", 100)
+    monkeypatch.setattr("recframe_kernels.sharding.tensor.CELLS_AT_ONCE", 50)
     tied, large = torch.randn(2, 3), torch.randn(11, 5).bfloat16()
     tensors = {"a": {0: tied, "0": tied.T}, "large": (large, np.arange(3)), "sparse": torch.eye(2).to_sparse()}
     plain = [None, True, "text", 2**100, float("inf"), {"tensor": "a"}]
     tensor_files.save_state(tmp_path, "state", [tensors, plain, coo_matrix(np.eye(2))])
-    loaded = tensor_files.load_state(tmp_path, "state")
+    opened = tensor_files.open_state(tmp_path, "state")
+    assert torch.equal(opened[0]["large"][0][7:11], large[7:11])
+    loaded = tensor_files.read_whole(opened)
     assert_close(loaded[0], tensors, rtol=0, atol=0)
     assert (loaded[1], loaded[2].format, loaded[2].toarray().tolist()) == (plain, "coo", [[1, 0], [0, 1]])
     assert len(list(tmp_path.glob("state.?.safetensors"))) == 2

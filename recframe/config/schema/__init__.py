@@ -3,11 +3,14 @@
 from recframe.config.schema.data import Columns, Features, Files, Filters, KnowledgeGraph, Sequences
 from recframe.config.schema.environment import Environment
 from recframe.config.schema.evaluation import Evaluation
+from recframe.config.schema.processes import Launch, Sharding
 from recframe.config.schema.training import Training
 from recframe.config.settings import Settings
 
 TOPICS: dict[str, type[Settings]] = {
     "Environment": Environment,
+    "Launch": Launch,
+    "Sharding": Sharding,
     "Training": Training,
     "Evaluation": Evaluation,
     "Data files": Files,

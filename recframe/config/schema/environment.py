@@ -17,7 +17,7 @@ class Environment(Settings):
     use_gpu: bool = Field(description="Use a GPU if there is one. False always means the CPU.")
     gpu_id: str | None = Field(
         description="Which GPU, counted among those that CUDA_VISIBLE_DEVICES leaves visible. "
-        "Of several, the first is used. Empty means the CPU."
+        "Processes take the ones listed, or those from a single number on. Empty means the CPU."
     )
     worker: int = Field(ge=0, description="Threads that build batches ahead. It changes no result.")
     seed: int = Field(ge=0, lt=2**32, description="Seeds the split, the initial weights, shuffles and negatives.")

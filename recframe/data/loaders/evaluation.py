@@ -15,6 +15,7 @@ from recframe.data.interaction import Interaction
 from recframe.data.loaders.rows import Rows, liked_rows
 from recframe.data.ragged import Ragged
 from recframe.data.sampling import NegativeSampler, stream_seed
+from recframe.distributed.ranks import own_share
 
 _PHASES = {"valid": 2, "test": 3}  # random streams, after the training loader's
 
@@ -27,7 +28,7 @@ class Queries(NamedTuple):
 
 
 class EvalDataLoader:
-    """Yields rows under the mode `labeled`, and `Queries` under the others."""
+    """Yields rows under the mode `labeled`, and `Queries` under the others. In a job, only this rank's share."""
 
     def __init__(self, config: Config, phase: str, dataset: Dataset, earlier: Sequence[Dataset]) -> None:
         self.config, self.phase, self.dataset, self._dataset = config, phase, dataset, dataset
@@ -42,10 +43,14 @@ class EvalDataLoader:
             )
 
     def __len__(self) -> int:
-        return -(-len(self._sources) // self.config["eval_batch_size"])
+        return -(-len(self._own_sources) // self.config["eval_batch_size"])
+
+    def __bool__(self) -> bool:
+        """Whether any rank has something to evaluate."""
+        return len(self._sources) > 0
 
     def __iter__(self) -> Iterator[Interaction | Queries]:
-        for number, sources in enumerate(self._sources.split(self.config["eval_batch_size"]) if len(self) else ()):
+        for number, sources in enumerate(self._own_sources.split(self.config["eval_batch_size"]) if len(self) else ()):
             if self.mode == "labeled":
                 yield self.rows.take(sources)
             elif self._sampling or self._is_per_row:
@@ -82,6 +87,10 @@ class EvalDataLoader:
         if self.mode == "labeled":
             return torch.arange(len(self.dataset))
         return liked_rows(self.dataset) if self._is_per_row else self._positives.lengths.nonzero()[:, 0]
+
+    @cached_property
+    def _own_sources(self) -> Tensor:
+        return self._sources[own_share(len(self._sources))]
 
     @cached_property
     def _positives(self) -> Ragged:

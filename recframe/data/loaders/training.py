@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from recframe.config import Config
-from recframe.config.enums import InputType
+from recframe.config.enums import InputType, ModelType
 from recframe.config.errors import DataError
 from recframe.data.create import WholeDataset
-from recframe.data.interaction import Interaction, cat_interactions
+from recframe.data.interaction import Interaction, WholeBatch, cat_interactions
 from recframe.data.loaders.rows import Rows, liked_rows
 from recframe.data.ragged import Ragged
 from recframe.data.sampling import NegativeSampler, permutation, stream_seed
+from recframe.distributed.ranks import own_share, world_size
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,10 @@ _CELLS_AT_ONCE = 1 << 22  # a gather for several batches misses the cache less o
 
 
 class TrainDataLoader:
-    """Pairwise batches gain `neg_` columns. Pointwise ones list the positives and then the negatives, with labels."""
+    """Pairwise batches gain `neg_` columns. Pointwise ones list the positives and then the negatives, with labels.
+
+    In a job, each rank gets its slice of every batch.
+    """
 
     def __init__(self, config: Config, source: WholeDataset) -> None:
         self.config, self.source = config, source
@@ -110,10 +114,28 @@ class TrainDataLoader:
             yield from (partial(self._build, *pair) for pair in zip(*parts, strict=True))
 
     def _build(self, rows: Tensor, drawn: Tensor) -> Iterator[Interaction]:
+        counts = sizes = [min(self.step, len(rows) - start) for start in range(0, len(rows), self.step)]
+        if world_size() > 1:
+            batches_rows = torch.arange(len(rows), device=rows.device).split(counts)
+            own = [positions[self._share(len(positions))] for positions in batches_rows]
+            rows, drawn, sizes = rows[torch.cat(own)], drawn[torch.cat(own)], list(map(len, own))
         taken = self._rows.take(rows).interaction
-        parts = zip(*(column.split(self.step) for column in taken.values()), strict=True)
-        batches = (Interaction(dict(zip(taken, columns, strict=True))) for columns in parts)
-        return map(self._add_negatives, batches, drawn.long().split(self.step)) if self._negatives else batches
+        parts = zip(*(column.split(sizes) for column in taken.values()), strict=True)
+        batches: Iterator[Interaction] = (Interaction(dict(zip(taken, columns, strict=True))) for columns in parts)
+        if self._negatives:
+            batches = map(self._add_negatives, batches, drawn.long().split(sizes))
+        return map(self._marked, batches, counts)
+
+    def _is_split(self, count: int) -> bool:
+        """Few models can run on no rows, so a batch too short to split goes to every rank whole. So does each batch
+        of a model that only counts what it is shown."""
+        return count >= world_size() and self.config["MODEL_TYPE"] is not ModelType.TRADITIONAL
+
+    def _share(self, count: int) -> slice:
+        return own_share(count) if self._is_split(count) else slice(None)
+
+    def _marked(self, batch: Interaction, count: int) -> Interaction:
+        return batch if self._is_split(count) else WholeBatch(batch.interaction)
 
     def _add_negatives(self, batch: Interaction, drawn: Tensor) -> Interaction:
         repeated = batch.repeat(self._negatives) if self._negatives > 1 else Interaction(batch.interaction)

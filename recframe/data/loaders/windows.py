@@ -42,10 +42,11 @@ class WindowDataLoader(TrainDataLoader):
         ends = ((fitting - done).cummax(0).values.clamp(max=len(order) - count) + done).tolist()  # no batch is empty
         ends[-1] = len(order)
         for batch in range(start, count):
-            windows = self._windows[order[ends[batch] : ends[batch + 1]]]
-            yield partial(self._build_windows, windows, self._draw(windows.values, epoch))
+            chosen = order[ends[batch] : ends[batch + 1]]
+            windows = self._windows[chosen[self._share(len(chosen))]]
+            yield partial(self._build_windows, windows, self._draw(windows.values, epoch), len(chosen))
 
-    def _build_windows(self, windows: Ragged, negatives: Tensor) -> list[Interaction]:
+    def _build_windows(self, windows: Ragged, negatives: Tensor, of_batch: int) -> list[Interaction]:
         dataset, device = self.dataset, self._rows.device
         batch = self._rows.take(windows.values[windows.offsets[1:] - 1])
         lengths, positions = (
@@ -59,4 +60,4 @@ class WindowDataLoader(TrainDataLoader):
         for field, values in columns.items():
             batch[field] = torch.zeros(*has_target.shape, *values.shape[1:], dtype=torch.int64, device=device)
             batch[field][has_target] = values.to(device, torch.int64)
-        return [batch]
+        return [self._marked(batch, of_batch)]

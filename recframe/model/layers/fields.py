@@ -15,7 +15,7 @@ from recframe_kernels.tables.collections import pool
 class TokenEmbedding(nn.Module):
     """Tokens and lists of tokens as [batch, fields, dim], in one lookup.
 
-    A table's last row stands for all tokens that training never shows. It starts at zero, as the pad's row does.
+    A table's last row stands for all tokens that training never shows.
     """
 
     unknown_ids: Tensor
@@ -27,8 +27,6 @@ class TokenEmbedding(nn.Module):
         self._tables = list(tables.values())
         unknown_ids = torch.tensor([table.num_embeddings - 1 for table in self._tables], dtype=torch.int64)
         self.register_buffer("unknown_ids", unknown_ids, persistent=False)
-        for table in self._tables:
-            table.weight.data[[0, -1]] = 0
 
     def forward(self, interaction: Interaction) -> Tensor:
         columns = [interaction[field] for field in self.fields]

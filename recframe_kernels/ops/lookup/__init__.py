@@ -4,20 +4,18 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from recframe_kernels import memory
 from recframe_kernels.ops.backend import implementation
 from recframe_kernels.ops.layout import Bags, Feature, Storage
 
 
-def lookup(tables: Sequence[Storage], features: Sequence[Feature], bags: Bags, shape: Sequence[int]) -> Tensor:
+def lookup(tables: Sequence[Storage], features: Sequence[Feature], bags: Bags, out: Tensor) -> Tensor:
     """Sum (or average) the rows of every bag; `features[f]` reads `tables[f]`. Not differentiable.
 
-    The float32 result has `shape`, which the features must tile. Rows that lag are read as caught up, and are left as
-    they are. An empty bag gives zeros, and a weighted mean divides by the bag's length.
+    Each feature writes its part of `out`, which is float32 and contiguous. Rows that lag are read as caught up, and are
+    left as they are. An empty bag gives zeros, and a weighted mean divides by the bag's length.
     """
     device = tables[0].weight.device
     if bags.ids.device != device:
         raise ValueError(f"The ids are on {bags.ids.device}, but table {tables[0].name!r} is on {device}.")
-    out = memory.empty(shape, device)
     implementation("lookup", device).lookup(tables, features, bags, out)
     return out

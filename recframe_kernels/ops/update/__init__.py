@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
+import torch
 from torch import Tensor
 
-from recframe_kernels.ops.backend import implementation
+from recframe_kernels.ops.backend import backend_for, implementation
 from recframe_kernels.ops.layout import Gradient
 
 
@@ -25,7 +26,8 @@ def update(rule: Rule, gradients: Sequence[Gradient], scale: Tensor | None = Non
     bfloat16 and float16 rows are rounded stochastically, by a hash of (salt, step, position), so that updates below
     their precision add up and runs still repeat.
     """
-    implementation("update", gradients[0].table.weight.device).update(rule, gradients, scale)
+    if gradients := [gradient for gradient in gradients if not gradient.is_empty]:
+        implementation("update", gradients[0].table.weight.device).update(rule, gradients, scale)
 
 
 def sum_duplicates(gradients: Sequence[Gradient]) -> list[tuple[Tensor, Tensor]]:
@@ -34,3 +36,20 @@ def sum_duplicates(gradients: Sequence[Gradient]) -> list[tuple[Tensor, Tensor]]
     To keep shapes static, a GPU may append ids of -1 with sums of zero.
     """
     return implementation("update", gradients[0].table.weight.device).sum_duplicates(gradients)
+
+
+def distinct_sums(gradients: Sequence[Gradient]) -> list[tuple[Tensor, Tensor]]:
+    """The same with no padding, for which a GPU must be waited for. It takes empty gradients too."""
+    filled = [gradient for gradient in gradients if not gradient.is_empty]
+    summed, results = iter(sum_duplicates(filled) if filled else ()), []
+    for gradient in gradients:
+        if gradient.is_empty:
+            none = gradient.table.weight.detach()[:0].float()
+            results.append((none.new_empty(0, dtype=torch.int64), none))
+            continue
+        ids, sums = next(summed)
+        if backend_for(ids.device) == "cuda":
+            count = int((ids >= 0).sum())
+            ids, sums = ids[:count], sums[:count]
+        results.append((ids, sums))
+    return results

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,13 +8,19 @@ from recframe_kernels.ops.layout import Gradient, Storage
 from recframe_kernels.ops.lookup.reference import caught_up, feature_view, members
 from recframe_kernels.ops.update import Rule
 
+RowMean = Callable[[Tensor], Tensor]  # [rows, columns] -> [rows, 1]
 
-@torch.no_grad()
+
 def update(rule: Rule, gradients: Sequence[Gradient], scale: Tensor | None) -> None:
     for gradient, (ids, sums) in zip(gradients, sum_duplicates(gradients), strict=True):
-        table = gradient.table
-        rows = caught_up(table, ids) if table.lags else table.weight[ids].float()
-        table.weight[ids] = _round(_step(rule, table, ids, rows, sums if scale is None else sums * scale), table)
+        update_rows(rule, gradient.table, ids, sums, scale, lambda squares: squares.mean(1, keepdim=True))
+
+
+@torch.no_grad()
+def update_rows(rule: Rule, table: Storage, ids: Tensor, sums: Tensor, scale: Tensor | None, mean: RowMean) -> None:
+    """The second half of `update`. A row-wise rule averages a row's squares by `mean`."""
+    rows = caught_up(table, ids) if table.lags else table.weight[ids].float()
+    table.weight[ids] = _round(_step(rule, table, ids, rows, sums if scale is None else sums * scale, mean), table)
 
 
 def sum_duplicates(gradients: Sequence[Gradient]) -> list[tuple[Tensor, Tensor]]:
@@ -36,7 +42,7 @@ def _sum(gradient: Gradient) -> tuple[Tensor, Tensor]:
     return distinct, sums.index_put_((slot,), torch.cat(values).double(), accumulate=True).float()
 
 
-def _step(rule: Rule, table: Storage, ids: Tensor, w: Tensor, g: Tensor) -> Tensor:
+def _step(rule: Rule, table: Storage, ids: Tensor, w: Tensor, g: Tensor, mean: RowMean) -> Tensor:
     assert table.clock
     now = table.clock.now
     lr, eps, beta1, beta2, l2, decay, correction1, correction2 = table.clock.host[c.LR : c.HEADER].tolist()
@@ -49,8 +55,8 @@ def _step(rule: Rule, table: Storage, ids: Tensor, w: Tensor, g: Tensor) -> Tens
     if table.last_step is not None:
         skipped = now - table.last_step[ids, None].double()
         table.last_step[ids] = now + 1
-    squares = table.square.view(len(table.square), -1)
-    g2 = g.square().mean(1, keepdim=True) if table.square.dim() == 1 else g.square()
+    squares = table.square[:, None] if table.square.dim() == 1 else table.square
+    g2 = mean(g.square()) if table.square.dim() == 1 else g.square()
     if rule in (Rule.ADAGRAD, Rule.ROWWISE_ADAGRAD):
         squares[ids] = v = squares[ids] + g2
     else:

@@ -1,0 +1,72 @@
+"""From the settings and a model to the place of each table."""
+
+import logging
+import math
+import os
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from recframe.config import Config
+from recframe.config.errors import ConfigError, did_you_mean
+from recframe.distributed.ranks import world_size
+from recframe.model.base import AbstractRecommender
+from recframe_kernels import Plan, PlanError, TableSpec, plan_sharding, shard
+from recframe_kernels.tables.dense import tables_in
+
+logger = logging.getLogger(__name__)
+
+_SHARE_FOR_TABLES = 0.8
+
+
+def shard_tables(config: Config, model: AbstractRecommender) -> None:
+    """Spread the model's tables over the job's ranks, unless it has one rank or they are spread already."""
+    _check_choices(config, model)
+    tables = tables_in(model)
+    if world_size() > 1 and tables and not tables[0].placement:
+        local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", world_size()))
+        dist.all_reduce(memory := torch.tensor(table_memory(config, local_ranks)), dist.ReduceOp.MIN)
+        plan = plan_tables(config, model, world_size(), memory.item())
+        logger.info("The tables on %d ranks, as estimated:\n%s", world_size(), plan)
+        shard(model, plan, exchange_dtype=getattr(torch, config["exchange_dtype"]))
+
+
+def plan_tables(config: Config, model: AbstractRecommender, ranks: int, memory: float) -> Plan:
+    _check_choices(config, model)
+    choices, specs, schemes = config["sharding"], [], {}
+    for table in tables_in(model):
+        field, dtype = table.name.partition(":")[0], table.storage.weight.dtype
+        specs.append(TableSpec(table.name, table.num_embeddings, table.embedding_dim, model.ids_per_row(field), dtype))
+        schemes[table.name] = choices.get(field, choices["default"])
+    try:
+        return plan_sharding(
+            specs,
+            ranks,
+            schemes,
+            learner=config["table_learner"] or config["learner"],
+            batch_size=config["train_batch_size"],
+            memory=memory,
+            exchange_dtype=getattr(torch, config["exchange_dtype"]),
+        )
+    except PlanError as error:
+        raise ConfigError(f"{error} The key table_memory sets a rank's memory.") from None
+
+
+def table_memory(config: Config, local_ranks: int) -> int:
+    """The bytes that one of this machine's ranks has for tables."""
+    if config["table_memory"]:
+        return math.ceil(config["table_memory"] * 2**30)
+    if config["device"].type == "cuda":
+        return int(_SHARE_FOR_TABLES * torch.cuda.get_device_properties(config["device"]).total_memory)
+    return int(_SHARE_FOR_TABLES * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / local_ranks)
+
+
+def _check_choices(config: Config, model: AbstractRecommender) -> None:
+    tables, choices = tables_in(model), config["sharding"]
+    fields = {table.name.partition(":")[0] for table in tables}
+    for name in choices.keys() - fields - {"default"}:
+        raise ConfigError(f"sharding names {name}, which has no table.{did_you_mean(name, fields)}")
+    has_plain = any(isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in model.modules())
+    if has_plain and not tables and choices["default"] not in ("auto", "replicated"):
+        raise ConfigError(f"sharding is set, but {config['model']} has no table from make_table for it to act on.")

@@ -1,0 +1,1 @@
+"""Tables spread over the ranks of torch.distributed's default group."""
