@@ -88,6 +88,11 @@ class Bench:
         return self.result(median_gap(stamps) * steps_per_epoch, note)
 
 
+def slowest_rank(ranks: list[Measurement]) -> Measurement:
+    note = f"{ranks[0].note}; the slower and the larger of {len(ranks)} ranks"
+    return Measurement(max(m.seconds for m in ranks), max(m.memory_mb for m in ranks), note, ranks[0].quality)
+
+
 def median_gap(stamps: list[float]) -> float:
     return statistics.median(later - earlier for earlier, later in pairwise(stamps))
 

@@ -25,6 +25,7 @@ SIDES = {
     "implicit": Side("implicit", "implicit", "implicit"),
     "rectools": Side("RecTools", "rectools", "rectools"),
     "torchrec": Side("TorchRec", "torchrec", "torchrec"),
+    "one-rank": Side("our one rank", "ours", task="one_thread_step"),
     "fbgemm": Side("FBGEMM", "fbgemm", "torchrec"),
     "pytorch": Side("PyTorch", "pytorch"),
 }
@@ -65,6 +66,7 @@ ROWS = [
     Row("deepfm-epoch/clicks", "epoch", w.DEEPFM_CLICKS, {"recbole": 10}, {"recbole": 10}),
     Row("dlrm-step/kaggle", "dlrm_step", w.DLRM_KAGGLE, {"torchrec": 2}),
     *(Row(f"table-step/{case}", "table_step", work, {"fbgemm": 2, "pytorch": None}) for case, work in w.TABLES.items()),
+    Row("sharded/kaggle", "sharded_step", w.DLRM_KAGGLE, {"torchrec": 2, "one-rank": 1.5}),
     Row("lightgcn-epoch/gowalla", "epoch", w.LIGHTGCN_GOWALLA, {"recbole": 20}, {"recbole": 5}),
     Row("sasrec-epoch/beauty", "epoch", w.SASREC_BEAUTY, {"recbole": 40, "rectools": 30}, {"recbole": 20}),
 ]

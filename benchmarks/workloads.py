@@ -5,6 +5,7 @@ from typing import Any
 
 SEED = 2020
 BATCH = 2048
+RANKS = 2  # of one thread each, in the sharded step
 
 # Criteo's Kaggle data
 KAGGLE_TABLE_SIZES = (

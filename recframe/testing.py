@@ -9,9 +9,10 @@ class TestMyModel(ModelContract):
 import atexit
 import shutil
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
+from torch import Tensor, nn
 from torch.testing import assert_close
 
 from recframe.config import Config
@@ -59,7 +60,7 @@ class ModelContract:
         quiet = {"checkpoint_dir": str(folder), **_QUIET}
         return run_recframe(self.model, config_dict={**quiet, "max_steps": 3, **self.settings, **settings})
 
-    def weights(self, folder: Path, **settings: Any) -> dict[str, torch.Tensor]:
+    def weights(self, folder: Path, **settings: Any) -> dict[str, Tensor]:
         return Checkpoint(self.run(folder, **settings)["checkpoint"]).load("model")["weights"]
 
     def test_it_learns(self, tmp_path: Path) -> None:
@@ -114,37 +115,58 @@ class ModelContract:
         config = Config(self.model, config_dict=settings)
         settings |= {key: 0.0 for key in config if "dropout" in key and isinstance(config[key], float)}
         settings["use_gpu"] = torch.cuda.device_count() >= 3
-        expected, has_tables = _first_steps(self.model, settings)
+        (expected, has_tables), (nudged, _) = (_first_steps(self.model, settings, flag) for flag in (False, True))
         for count in (2, 3):
             for sharding in SCHEMES if has_tables else ["auto"]:
                 for steps, _ in ranks(count).run(_first_steps, self.model, settings | {"sharding": sharding}):
                     for batch in expected:
-                        _assert_same_step(steps[batch], expected[batch], f"{batch} batch, {count} ranks, {sharding}")
+                        case = f"{batch} batch, {count} ranks, {sharding}"
+                        _assert_same_step(steps[batch], expected[batch], nudged[batch], case)
 
 
-def _first_steps(model_class: type[AbstractRecommender], settings: dict[str, Any]) -> tuple[dict[str, Any], bool]:
-    """A new model's (loss, weights before, weights after) for three kinds of batch; and whether it has tables."""
-    steps = {}
+class _Step(NamedTuple):
+    loss: float
+    start: dict[str, Tensor]
+    change: dict[str, Tensor]
+
+
+def _first_steps(
+    model_class: type[AbstractRecommender], settings: dict[str, Any], nudged: bool = False
+) -> tuple[dict[str, _Step], bool]:
+    """A new model's step on each of three kinds of batch, and whether it has tables."""
+    steps, dataset = {}, create_dataset(Config(model_class, config_dict=settings))
     for name, size, position in (("a full", 256, 0), ("the last", 253, -1), ("a tiny", 2, 0)):
         config = Config(model_class, config_dict=settings | {"train_batch_size": size})
-        data = data_preparation(config, create_dataset(config))[0]
+        data = data_preparation(config, dataset)[0]
         init_seed(config["seed"])
-        trainer = Trainer(config, model_class(config, data.dataset))
-        before, data.model = gathered(trainer.model.state_dict()), trainer.model
-        if config["MODEL_TYPE"] is ModelType.TRADITIONAL:
-            return {"every": (trainer.train_epoch(data), before, gathered(trainer.model.state_dict()))}, False
-        loss = trainer.train_step(next(data.batches(0, position % len(data)))).item()
-        steps[name] = loss, before, gathered(trainer.model.state_dict())
-    return steps, bool(tables_in(trainer.model))
+        data.model = model = model_class(config, data.dataset)
+        for layer in (layer for layer in model.modules() if isinstance(layer, nn.Dropout)):
+            layer.p = 0.0
+        for parameter in model.parameters() if nudged else ():
+            parameter.data.copy_(parameter.nextafter(torch.randn_like(parameter)))
+        trainer = Trainer(config, model)
+        start, is_fitted = gathered(model.state_dict()), config["MODEL_TYPE"] is ModelType.TRADITIONAL
+        loss = (
+            trainer.train_epoch(data) if is_fitted else trainer.train_step(next(data.batches(0, position % len(data))))
+        )
+        change = {key: end.double() - start[key].double() for key, end in gathered(model.state_dict()).items()}
+        steps[name] = _Step(float(loss), start, {key: part for key, part in change.items() if part.numel()})
+        if is_fitted:
+            break
+    return steps, bool(tables_in(model))
 
 
-def _assert_same_step(step: tuple[Any, ...], expected: tuple[Any, ...], case: str) -> None:
-    (loss, start, end), (expected_loss, before, after) = step, expected
-    assert_close(start, before, rtol=0, atol=0, msg=lambda text: f"{case}: the initial weights differ. {text}")
-    assert abs(loss - expected_loss) <= 1e-5 * abs(expected_loss), f"{case}: the loss is {loss}, not {expected_loss}"
-    moved = {key: (after[key].double() - before[key].double()).abs().max() for key in after if after[key].numel()}
-    for key, most in moved.items():
-        error = (end[key].double() - after[key].double()).abs().max()
-        # A gradient's own rounding, that of sums which cancel, and that of the weights from which it is read back.
-        allowed = 1e-4 * most + 1e-6 * max(moved.values()) + 2e-7 * after[key].double().abs().max()
-        assert error <= allowed, f"{case}: {key} moves by up to {most:.3g}, with an error of {error:.3g}"
+def _assert_same_step(step: _Step, expected: _Step, nudged: _Step, case: str) -> None:
+    """`nudged` started from weights that differ in their last bit."""
+    assert_close(step.start, expected.start, rtol=0, atol=0, msg=lambda text: f"{case}: another start. {text}")
+    assert abs(step.loss - expected.loss) <= 1e-5 * abs(expected.loss), f"{case}: loss {step.loss}, not {expected.loss}"
+    for key, change in expected.change.items():
+        error, most = _largest(step.change[key] - change), _largest(change)
+        # Sums that cancel, as for a bias before a batch norm, leave only rounding. The nudge shows how much.
+        cancelled = min(4 * _largest(nudged.change[key] - change), 1e-4 * max(map(_largest, expected.change.values())))
+        read_back = 2e-7 * _largest(expected.start[key].double())  # the precision of the weights themselves
+        assert error <= 1e-4 * most + cancelled + read_back, f"{case}: {key} moves {most:.3g}, but is {error:.3g} off"
+
+
+def _largest(values: Tensor) -> float:
+    return values.abs().max().item()

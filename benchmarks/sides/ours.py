@@ -10,12 +10,15 @@ import numpy as np
 import torch
 
 from benchmarks import generate, quality
-from benchmarks.measure import Bench, Measurement
-from benchmarks.workloads import CLICK_FLOATS, CLICK_TOKENS, KAGGLE_TABLE_SIZES, SEED, Run, Tables
+from benchmarks.measure import Bench, Measurement, slowest_rank
+from benchmarks.workloads import BATCH, CLICK_FLOATS, CLICK_TOKENS, KAGGLE_TABLE_SIZES, RANKS, SEED, Run, Tables
 from recframe.config import Config
+from recframe.config.config import read_launch
 from recframe.config.enums import FeatureType
 from recframe.data import create_dataset, data_preparation
 from recframe.data.interaction import Interaction
+from recframe.distributed.launch import Ranks
+from recframe.distributed.ranks import own_share
 from recframe.quick_start import run_recframe
 from recframe.trainer import Trainer
 from recframe.utils import get_model, init_seed
@@ -128,13 +131,23 @@ def dlrm_step(work: Run, bench: Bench) -> Measurement:
     trainer = _trainer(_config(work, bench), KaggleFields())
     names = ["label", *CLICK_FLOATS, *CLICK_TOKENS]
     batches = [
-        Interaction(dict(zip(names, map(torch.tensor, [labels, *floats, *(ids + 1)]), strict=True)))
+        Interaction(dict(zip(names, map(torch.tensor, [labels, *floats, *(ids + 1)]), strict=True)))[own_share(BATCH)]
         for labels, floats, ids in generate.click_batches()
     ]
     losses = []
     measurement = bench.time_steps(lambda batch: losses.append(float(trainer.train_step(batch))), batches)
     measurement.quality = quality.final_loss(losses)
     return measurement
+
+
+def one_thread_step(work: Run, bench: Bench) -> Measurement:
+    torch.set_num_threads(1)
+    return dlrm_step(work, bench)
+
+
+def sharded_step(work: Run, bench: Bench) -> Measurement:
+    with Ranks(read_launch(None, {"nproc": RANKS}, None)) as ranks:
+        return slowest_rank(ranks.run(one_thread_step, work, bench))
 
 
 def table_step(work: Tables, bench: Bench) -> Measurement:

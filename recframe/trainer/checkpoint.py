@@ -38,6 +38,8 @@ class Checkpoint:
         All ranks of a job use a `shared` one alike, and only rank 0 reads the disk.
         """
         self._shared, find = shared and world_size() > 1, partial(_find, Path(path), pointer)
+        self.by_pointer: str | None
+        self.index: dict[str, Any]
         folder, self.by_pointer, self.index = from_first(find) if self._shared else find()
         self.folder = Path(folder)
 

@@ -41,7 +41,7 @@ class Plan:
     traffic: np.ndarray  # received in a step, if ids are uniform; skewed ids repeat more often, and cost less
 
     def __str__(self) -> str:
-        lines = [("table", "rows", "dim", "sharding", "largest shard", "most received a step")]
+        lines: list[tuple[str, ...]] = [("table", "rows", "dim", "sharding", "largest shard", "most received a step")]
         for table, placement, memory, traffic in zip(*vars(self).values(), strict=True):
             where = placement.scheme + (f" on rank {placement.first}" if placement.scheme == "table_wise" else "")
             lines.append(
