@@ -35,7 +35,7 @@ class Interaction:
 
     @property
     def length(self) -> int:
-        return max((len(column) if column.dim() else 1 for column in self.interaction.values()), default=0)
+        return max((column.shape[0] if column.dim() else 1 for column in self.interaction.values()), default=0)
 
     @property
     def columns(self) -> list[str]:

@@ -45,7 +45,25 @@ def start_group(store: dist.Store | None, timeout: float, on_loopback: bool) -> 
             os.environ.setdefault(f"{library}_SOCKET_IFNAME", loopback)
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     place = {name.lower(): int(os.environ[name]) for name in ("RANK", "WORLD_SIZE")}
-    dist.init_process_group(backend, timeout=timedelta(seconds=timeout), store=store, **place)  # type: ignore[arg-type]
+    with _patient_threads():
+        dist.init_process_group(backend, timeout=timedelta(seconds=timeout), store=store, **place)  # type: ignore[arg-type]
+
+
+@contextmanager
+def _patient_threads() -> Iterator[None]:
+    """Threads started inside never preempt another when they wake.
+
+    gloo's socket thread would otherwise displace the thread that holds its lock, and then spin for that lock: with
+    every core busy, an all-reduce of 2 MB took six times as long.
+    """
+    if not hasattr(os, "SCHED_BATCH") or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        yield
+        return
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def is_loopback(host: str) -> bool:

@@ -22,6 +22,7 @@ from recframe.distributed.ranks import on_any_rank
 
 
 def serve(pipe: Connection, folder: Path, launch: Launch) -> None:
+    _take_own_cores(int(os.environ["LOCAL_RANK"]), launch.nproc)
     threading.Thread(target=_end_with_launcher, daemon=True).start()
     try:
         with naming_stalls(lambda: "while they were starting"):
@@ -39,6 +40,12 @@ def serve(pipe: Connection, folder: Path, launch: Launch) -> None:
         _send(pipe, Outcome(None, portable(error, story), time.monotonic()))
     finally:
         os._exit(1)  # at once, so that the other ranks' collectives fail too
+
+
+def _take_own_cores(local_rank: int, nproc: int) -> None:
+    """So that a rank's communication threads do not interrupt the other ranks."""
+    if hasattr(os, "sched_setaffinity") and len(cores := sorted(os.sched_getaffinity(0))) >= nproc:
+        os.sched_setaffinity(0, cores[len(cores) * local_rank // nproc : len(cores) * (local_rank + 1) // nproc])
 
 
 def _store(folder: Path, launch: Launch) -> dist.Store:

@@ -26,24 +26,29 @@ class ParallelStep(Step):
         share_batch_statistics(model)
         dense, self._ddp = _DensePart(model, self.optimizers.parameters), None
         if any(p.requires_grad for p in dense.parameters()) and config["MODEL_TYPE"] is not ModelType.TRADITIONAL:
-            self._ddp = DistributedDataParallel(dense, find_unused_parameters=True)
+            # Any model may leave a layer out of a step. DDP warns of looking for those in vain, so here is one.
+            dense.unused = nn.Parameter(torch.zeros(1, device=config["device"]))
+            self._ddp = DistributedDataParallel(dense, find_unused_parameters=True, gradient_as_bucket_view=True)
 
     def backward(self, batches: Sequence[Interaction]) -> Tensor:
         self.optimizers.zero_grad()
         ranks, losses = world_size(), []
         sizes = [self._targets(batch) / (ranks if isinstance(batch, WholeBatch) else 1) for batch in batches]
+        counting = dist.all_reduce(total := torch.tensor(float(sum(sizes))), async_op=True)
         for number, (batch, size) in enumerate(zip(batches, sizes, strict=True), 1):
             with self._ddp.no_sync() if self._ddp and number < len(batches) else nullcontext():
                 with split_batch(not isinstance(batch, WholeBatch)):
                     loss = self._loss(self._ddp or self.model.calculate_loss, batch)
-                own = loss.detach().float().reshape(())
-                totals = torch.stack([own * size if size else torch.zeros_like(own), torch.full_like(own, sum(sizes))])
-                dist.all_reduce(totals)
-                self._differentiate(loss * (size * ranks / totals[1]))
-            losses.append(totals[0] / totals[1])
+                counting.wait()
+                loss = loss * (size / total.item())
+                losses.append(loss.detach().float().sum() if size else loss.new_zeros((), dtype=torch.float32))
+                if number == len(batches):
+                    summing = dist.all_reduce(of_all := torch.stack(losses).sum(), async_op=True)
+                self._differentiate(loss * ranks)
         if self.optimizers.tables:
             self.optimizers.tables.send_gradients()
-        return torch.stack(losses).sum()
+        summing.wait()
+        return of_all
 
 
 class _DensePart(nn.Module):

@@ -187,7 +187,7 @@ class TableOptimizer(torch.optim.Optimizer):
             if not exchange.finish():
                 exchange.start()
                 exchange.finish()
-        gradients = [g for table in self.tables if (g := table.received if table.exchange else table.gradient())]
+        gradients = [g for t in self.tables if (g := t.exchange.received.get(t) if t.exchange else t.gradient())]
         for storage in (gradient.table for gradient in gradients):
             if storage.clock is not self._clocks[storage]:
                 raise RuntimeError(f"Table {storage.name!r} now belongs to a newer TableOptimizer.")

@@ -30,14 +30,16 @@ class _InFlight(NamedTuple):
 
 
 class GradientExchange:
-    """Turns the tables' `gradient()` on all ranks into each one's `received`. Every rank must take part."""
+    """Turns the tables' `gradient()` on all ranks into what each block has `received`. Every rank must take part."""
 
     def __init__(self, tables: Sequence["DenseTable"], dtype: torch.dtype, average: bool) -> None:
         self._lanes_of, self._average = lanes_of(tables), average
         self._lanes = [lane for lanes in self._lanes_of.values() for lane in lanes]
+        self._is_one_width = len({lane.width for lane in self._lanes}) == 1
         self._dtype = torch.bfloat16 if dtype == torch.float16 else dtype  # gradients underflow in float16
         self._device = tables[0].storage.weight.device
         self._in_flight: _InFlight | None = None
+        self.received: dict[DenseTable, Gradient] = {}
 
     def start(self) -> None:
         self.finish()
@@ -47,7 +49,7 @@ class GradientExchange:
         counts = [[0] * len(lanes) + kinds for _ in range(ranks)]
         pieces: list[list[tuple[Tensor, Tensor]]] = [[] for _ in range(ranks)]
         for lane, rank, ids, sums in self._sums_by_holder(gradients):
-            counts[rank][lane.number] = len(ids)
+            counts[rank][lane.number] = ids.numel()
             pieces[rank].append((ids, sums))
         coming = trade_counts(torch.tensor(counts, device=self._device))
         kinds = [max(of_table) for of_table in zip(*(of_rank[len(lanes) :] for of_rank in coming), strict=True)]
@@ -58,7 +60,8 @@ class GradientExchange:
         (own_ids, own_cells), (their_ids, their_cells) = sizes_of(lanes, counts), sizes_of(lanes, coming)
         ids = torch.cat([no_ids, *(ids for of_rank in pieces for ids, _ in of_rank)])
         ids, ids_arrival = start_trade(ids, own_ids, their_ids)
-        sums = torch.cat([no_ids.float(), *(sums.view(-1) for of_rank in pieces for _, sums in of_rank)])
+        parts = [sums for of_rank in pieces for _, sums in of_rank] or [no_ids.float()]
+        sums = torch.cat(parts if self._is_one_width else [part.view(-1) for part in parts]).view(-1)
         sums, sums_arrival = start_trade(sums.mul_(factor).to(self._dtype), own_cells, their_cells)
         self._in_flight = flight = _InFlight(coming, ids, sums, {}, [ids_arrival, sums_arrival])
         for (table, gradient), kind in zip(gradients.items(), kinds, strict=True):
@@ -78,13 +81,12 @@ class GradientExchange:
         for arrival in flight.arrivals:
             arrival.wait()
         for table, dense in flight.tables.items():
-            earlier = table.received or Gradient(table.storage, [])
-            dense = earlier.dense if dense is None else dense if earlier.dense is None else dense + earlier.dense
-            table.received = earlier._replace(dense=dense, every_row=dense is not None)
+            _, parts, earlier, _ = self.received.get(table) or Gradient(table.storage, [])
+            dense = earlier if dense is None else dense if earlier is None else dense + earlier
+            self.received[table] = Gradient(table.storage, parts, dense, dense is not None)
         bags, sums = Bags(flight.ids), flight.sums.float()
         for lane, run in runs_of(self._lanes, flight.counts):  # in rank order, so that replicas stay equal
-            assert lane.table.received
-            lane.table.received.contributions.append(Contribution(bags, run, sums))
+            self.received[lane.table].contributions.append(Contribution(bags, run, sums))
         return True
 
     def _sums_by_holder(

@@ -103,6 +103,6 @@ def _own_bags(features: Sequence[Feature], bags: Bags) -> tuple[Bags, list[int]]
             raise ValueError(f"The offsets must never fall, and must stay within the {len(ids)} ids.")
         lengths = torch.cat([lengths[start:end] for start, end in spans])
         spans, offsets = offsets[torch.tensor(spans)].tolist(), F.pad(lengths.cumsum(0), (1, 0))
-    ids = torch.cat([ids.view(-1)[start:end] for start, end in spans])
+    ids = torch.cat([ids[start:end] for start, end in spans])
     weights = None if weights is None else torch.cat([weights.detach()[start:end] for start, end in spans])
     return Bags(ids, offsets, weights), [end - start for start, end in spans]

@@ -60,7 +60,6 @@ class DenseTable(nn.Module):
         self.placement: Placement | None = None
         self.fetcher: Fetcher | None = None  # unless every row is here
         self.exchange: GradientExchange | None = None
-        self.received: Gradient | None = None  # of the block, from all ranks
         self._contributions: list[Contribution] = []
         self._versions: list[int] = []  # of the contributions' gradient tensors
         if not deferred:
@@ -137,7 +136,7 @@ class DenseTable(nn.Module):
     def zero_grad(self, set_to_none: bool = True) -> None:
         if self.exchange:
             self.exchange.finish()
-            self.received = None
+            self.exchange.received.pop(self, None)
         self._forget_gradient()
 
     def _forget_gradient(self) -> None:

@@ -42,13 +42,14 @@ def distinct_sums(gradients: Sequence[Gradient]) -> list[tuple[Tensor, Tensor]]:
     """The same with no padding, for which a GPU must be waited for. It takes empty gradients too."""
     filled = [gradient for gradient in gradients if not gradient.is_empty]
     summed, results = iter(sum_duplicates(filled) if filled else ()), []
+    is_padded = bool(filled) and backend_for(filled[0].table.weight.device) == "cuda"
     for gradient in gradients:
         if gradient.is_empty:
             none = gradient.table.weight.detach()[:0].float()
             results.append((none.new_empty(0, dtype=torch.int64), none))
             continue
         ids, sums = next(summed)
-        if backend_for(ids.device) == "cuda":
+        if is_padded:
             count = int((ids >= 0).sum())
             ids, sums = ids[:count], sums[:count]
         results.append((ids, sums))

@@ -30,16 +30,13 @@ def update(rule: Rule, gradients: Sequence[Gradient], scale: Tensor | None) -> N
 
 
 def sum_duplicates(gradients: Sequence[Gradient]) -> list[tuple[Tensor, Tensor]]:
-    groups, ids = group(gradients), []
-    for gradient, first, count in zip(gradients, groups.first, groups.size, strict=False):
-        touched = torch.from_numpy(groups.rows[first : first + count])
-        ids.append(torch.arange(len(gradient.table.weight)) if gradient.every_row else touched)
-    sums = [
-        torch.empty(len(rows), gradient.table.weight.shape[1], dtype=torch.float32)
-        for rows, gradient in zip(ids, gradients, strict=True)
-    ]
-    launch(_update, -1, 1.0, _jobs(gradients, sums), ELEMENT_OF[torch.float32], *groups)
-    return list(zip(ids, sums, strict=True))
+    groups, results = group(gradients), []
+    for gradient, first, count in zip(gradients, groups.first.tolist(), groups.size.tolist(), strict=False):
+        rows, dim = gradient.table.weight.shape
+        ids = torch.arange(rows) if gradient.every_row else torch.from_numpy(groups.rows[first : first + count])
+        results.append((ids, torch.empty(ids.numel(), dim, dtype=torch.float32)))
+    launch(_update, -1, 1.0, _jobs(gradients, [sums for _, sums in results]), ELEMENT_OF[torch.float32], *groups)
+    return results
 
 
 def _jobs(gradients: Sequence[Gradient], sums: Sequence[Tensor | None]) -> np.ndarray:
