@@ -13,6 +13,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from benchmarks import environments, inputs, quality, report
 from benchmarks.measure import Measurement
@@ -42,6 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--scratch", type=Path, default=home / "scratch", help="the folder for unpacked and generated inputs")
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--repeats", type=int, default=3, help="how many runs, loads or epochs are timed after the warm-up")
+    add("--rounds", type=int, default=1, help="how many processes each side gets, in turn with the others")
     add("--only", choices=["ours", "peer"], help="leave the other side out")
     add("--markdown", type=Path, metavar="FILE", help="also write the report as a Markdown table")
     add("--json", type=Path, metavar="FILE", help="also write the report as JSON")
@@ -63,23 +65,35 @@ def command(side: str, row: Row, args: argparse.Namespace) -> list[str]:
     return [str(word) for word in words]
 
 
+def run_row(row: Row, args: argparse.Namespace) -> dict[str, Measurement | None]:
+    """The sides take turns, so that a machine whose speed drifts treats them alike. Each keeps its median round."""
+    is_whole = row.task == "whole_run"  # a process is then one repeat, and the first is the warm-up
+    rounds: dict[str, list[Any]] = {side: [] for side in sides_to_run(row, args)}
+    for _ in range(1 + max(args.repeats, args.rounds) if is_whole else args.rounds):
+        for side in (side for side in rounds if None not in rounds[side]):
+            rounds[side].append(run_side(side, row, args))
+    return {side: None if None in found else _median(found[is_whole:]) for side, found in rounds.items()}
+
+
 def run_side(side: str, row: Row, args: argparse.Namespace) -> Measurement | None:
     """None if the side failed, so that the other rows still run."""
-    words, whole = command(side, row, args), row.task == "whole_run"
     print(f"Running {row.name}: {SIDES[side].label}", file=sys.stderr)
-    seconds = []
-    for _ in range(1 + args.repeats if whole else 1):
-        start = time.perf_counter()
-        process = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
-        seconds.append(time.perf_counter() - start)
-        if process.returncode:
-            print(f"{process.stderr[-4000:]}\nFAILED with {process.returncode}: {shlex.join(words)}", file=sys.stderr)
-            return None
+    words, start = command(side, row, args), time.perf_counter()
+    process = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    if process.returncode:
+        print(f"{process.stderr[-4000:]}\nFAILED with {process.returncode}: {shlex.join(words)}", file=sys.stderr)
+        return None
     measurement = Measurement(**json.loads(process.stdout.splitlines()[-1]))
-    if whole:
-        note = f"median of {args.repeats} processes; time and memory include the imports"
-        return replace(measurement, seconds=statistics.median(seconds[1:]), note=note)
+    if row.task == "whole_run":
+        return replace(measurement, seconds=seconds, note="time and memory include the imports")
     return measurement
+
+
+def _median(rounds: list[Measurement]) -> Measurement:
+    middle = sorted(rounds, key=lambda one: one.seconds)[len(rounds) // 2]
+    note = f"{middle.note}; median of {len(rounds)} processes" if len(rounds) > 1 else middle.note
+    return replace(middle, seconds=statistics.median(one.seconds for one in rounds), note=note)
 
 
 def compare(row: Row, device: str, measured: dict[str, Measurement | None]) -> list[report.Comparison]:
@@ -103,8 +117,8 @@ def compare(row: Row, device: str, measured: dict[str, Measurement | None]) -> l
 def main() -> int:
     parser = build_parser()
     args = parser.parse_args()
-    if args.repeats < 1:
-        parser.error("--repeats must be at least 1.")
+    if min(args.repeats, args.rounds) < 1:
+        parser.error("--repeats and --rounds must be at least 1.")
     if args.device == "cuda":
         import torch
 
@@ -124,7 +138,7 @@ def main() -> int:
 
     comparisons, failed = [], False
     for row in rows:
-        measured = {side: run_side(side, row, args) for side in sides_to_run(row, args)}
+        measured = run_row(row, args)
         failed |= None in measured.values()
         compared = compare(row, args.device, measured)
         sys.stdout.write(report.as_text(compared))

@@ -12,6 +12,8 @@ from recframe.data.ragged import Ragged
 from recframe.model.base import AbstractRecommender, InnerProduct
 from recframe_kernels.ops.top_products import top_products
 from recframe_kernels.ops.topk import rows_per_tile, topk_of_tiles
+from recframe_kernels.sharding.tensor import row_ranges
+from recframe_kernels.tables.dense import tables_in
 
 _MOST_PAIRS = 1 << 16
 
@@ -19,6 +21,12 @@ _MOST_PAIRS = 1 << 16
 def refuse_nan(scores: Tensor) -> None:
     if scores.isnan().any():
         raise RecframeError("The model gives NaN scores, so no metric has a meaning. Its training may have diverged.")
+
+
+def _top_items(queries: Tensor, items: Tensor, first: int, k: int, lists: list[Ragged]) -> tuple[Tensor, Tensor]:
+    """`top_products` for the vectors of the items from id `first` on."""
+    scores, columns = top_products(queries, items, k, *((each.values - first, each.offsets) for each in lists))
+    return scores, columns.where(columns < 0, columns + first)
 
 
 class Scorer:
@@ -73,18 +81,32 @@ class Scorer:
 
         `demoted` items lose their ties.
         """
-        model, lists = self._model, [(each.values, each.offsets) for each in (masked, demoted) if each is not None]
+        lists = [each for each in (masked, demoted) if each is not None]
         if self._inherits("full_sort_predict"):
-            assert isinstance(model, InnerProduct)
-            lists = [(ids - 1, offsets) for ids, offsets in lists]  # without the pad, item i is column i - 1
-            scores, items = top_products(
-                model.query_vectors(queries.to(self._device)), model.all_items()[1:], k, *lists
-            )
-            items = items.where(items < 0, items + 1)
+            scores, items = self._best_products(queries, k, lists)
         else:
-            scores, items = topk_of_tiles(self.catalogue(queries), k, *lists)
+            scores, items = topk_of_tiles(self.catalogue(queries), k, *((each.values, each.offsets) for each in lists))
         refuse_nan(scores)
         return scores.cpu(), items.cpu()
+
+    def _best_products(self, queries: Interaction, k: int, lists: list[Ragged]) -> tuple[Tensor, Tensor]:
+        """Items in a large sharded table come block by block, so that no rank holds them all."""
+        model = self._model
+        assert isinstance(model, InnerProduct)
+        vectors, blocks = model.query_vectors(queries.to(self._device)), []
+        if not self._inherits("vectors_of") and any(table.fetcher for table in tables_in(model)):
+            blocks = [range(max(1, rows.start), rows.stop) for rows in row_ranges((self._item_num, vectors.shape[1]))]
+        if len(blocks) <= 1:
+            return _top_items(vectors, model.all_items()[1:], 1, k, lists)
+        best = []
+        for block in blocks:
+            ids = torch.arange(block.start, block.stop, device=self._device)
+            within = [each.keep((each.values >= block.start) & (each.values < block.stop)) for each in lists]
+            best.append(_top_items(vectors, model.vectors_of(ids), block.start, k, within))
+            scores, items = (torch.cat(parts, 1) for parts in zip(*best, strict=True))
+            scores, places = scores.sort(dim=1, descending=True, stable=True)
+            best = [(scores[:, :k], items.gather(1, places[:, :k]))]
+        return best[0]
 
     def _inherits(self, method: str) -> bool:
         return getattr(type(self._model), method) is getattr(InnerProduct, method)

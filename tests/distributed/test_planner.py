@@ -1,8 +1,11 @@
+import sys
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import table_memory
 from recframe.cli import main
 from recframe.config import Config
 from recframe.config.errors import ConfigError
@@ -79,3 +82,11 @@ def test_sharding_is_one_choice_or_one_by_field():
     assert Config(config_dict=config.to_dict()) == config
     with pytest.raises(ConfigError, match=r"sharding.*row_wise"):
         Config(command_line=["--sharding=rows"])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_rank_holds_much_more_than_its_share_while_building_saving_and_loading():
+    whole_mib = 4_000_000 * (3 * 64 + 1) * 4 / 2**20  # of which the rows alone are 977
+    for count in (2, 4):
+        assert 0 < table_memory.measure(count) - whole_mib / count < 800

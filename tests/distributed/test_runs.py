@@ -20,6 +20,7 @@ from recframe.testing import ModelContract, gathered, ranks
 from recframe.trainer import Trainer
 from recframe.trainer.checkpoint import Checkpoint
 from recframe.utils import InputType, init_seed
+from recframe_kernels import DenseTable
 
 RANKING = ["Recall", "MRR", "NDCG", "Hit", "Precision", "MAP", "GAUC"]
 CATALOGUE = ["ItemCoverage", "AveragePopularity", "GiniIndex", "ShannonEntropy", "TailPercentage"]
@@ -62,6 +63,18 @@ def test_a_checkpoint_has_the_same_metrics_on_any_number_of_ranks(quiet, model, 
     for count, sharding in ((2, "column_wise"), (3, "row_wise")):
         given = settings | {"sharding": sharding, "eval_batch_size": 333}
         assert ranks(count).run(evaluate, model, given, result["checkpoint"]) == [result["test_result"]] * count
+
+
+def test_a_large_sharded_catalogue_is_ranked_block_by_block(quiet):
+    def in_blocks(*arguments):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("recframe_kernels.sharding.tensor.CELLS_AT_ONCE", 64 * 7)  # fewer items than k
+            patch.setattr(DenseTable, "rows", None)
+            return evaluate(*arguments)
+
+    settings = quiet | {"metrics": ["NDCG", *CATALOGUE], "max_steps": 5, "sharding": "row_wise"}
+    result = run_recframe("BPR", config_dict=settings)
+    assert ranks(2).run(in_blocks, "BPR", settings, result["checkpoint"]) == [result["test_result"]] * 2
 
 
 @pytest.mark.parametrize(("users", "batch_size"), [(10, 4096), (2, 4096), (10, 1)])

@@ -13,11 +13,12 @@ from recframe_kernels import use_backend
 from recframe_kernels.ops.attention import causal_attention
 from recframe_kernels.ops.dropout import dropout
 from recframe_kernels.ops.factorization import pair_products
+from recframe_kernels.ops.few_rows import rows_product
 from recframe_kernels.ops.layout import Bags
 from recframe_kernels.ops.linear import linear
 from recframe_kernels.ops.pairwise_dots import pairwise_dots
 from recframe_kernels.ops.softmax_loss import softmax_loss
-from recframe_kernels.sparse import symmetric_mean_of_powers
+from recframe_kernels.propagation import symmetric_mean_of_powers
 
 pytestmark = pytest.mark.parametrize("backend_name", ["reference", "cpu"])
 
@@ -140,3 +141,6 @@ def test_symmetric_mean_of_powers(backend_name):
     rows = torch.tensor([[29, 3], [3, 0]])
     some = partial(symmetric_mean_of_powers, bags, highest=3, rows=rows)
     assert_same_function(backend_name, some, lambda x: (mean @ x)[rows], (30, 70))
+    assert_same_function(backend_name, partial(some, highest=0), lambda x: x[rows], (30, 70))
+    with pytest.raises(IndexError):
+        rows_product(bags, torch.tensor([30]), torch.ones(30, 4))

@@ -7,7 +7,7 @@ from recframe.data.arrays import stable_order
 from recframe.data.dataset import Dataset
 from recframe.data.ragged import offsets_of
 from recframe_kernels.ops.layout import Bags
-from recframe_kernels.sparse import symmetric_mean_of_powers
+from recframe_kernels.propagation import symmetric_mean_of_powers
 
 
 class InteractionGraph(nn.Module):

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from recframe.data.dataset import Dataset
 from recframe_kernels.ops.layout import Bags
-from recframe_kernels.sparse import sparse_product, take_rows
+from recframe_kernels.ops.sparse_product import sparse_product, take_rows
 
 
 class UserRows(nn.Module):

@@ -1,21 +1,13 @@
-"""Sparse times dense, as a weighted pooled lookup."""
+"""Differentiable smoothing over a graph."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from recframe_kernels import memory
-from recframe_kernels.ops.layout import Bags, Feature, Storage
-from recframe_kernels.ops.lookup import lookup
-
-
-def sparse_product(matrix: Bags, dense: Tensor) -> Tensor:
-    """`matrix @ dense`, where bag r holds the columns and values of the matrix's row r. Not differentiable."""
-    assert matrix.offsets is not None
-    rows, dim = len(matrix.offsets) - 1, dense.shape[1]
-    factor = Storage("dense factor", dense.float().contiguous())
-    return lookup([factor], [Feature(0, rows, 0, dim)], matrix, memory.empty((rows, dim), dense.device))
+from recframe_kernels.ops.few_rows import columns_product, rows_product
+from recframe_kernels.ops.layout import Bags
+from recframe_kernels.ops.sparse_product import sparse_product
 
 
 def symmetric_mean_of_powers(matrix: Bags, dense: Tensor, highest: int, rows: Tensor | None = None) -> Tensor:
@@ -40,25 +32,16 @@ class _MeanOfPowers(torch.autograd.Function):
             dense = sparse_product(matrix, dense)
             total += dense.index_select(0, rows)
         if highest:
-            total += sparse_product(matrix if len(rows) == len(dense) else take_rows(matrix, rows), dense)
+            total += sparse_product(matrix, dense) if len(rows) == len(dense) else rows_product(matrix, rows, dense)
         return total.div_(highest + 1)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         matrix, highest, rows, shape = ctx.saved
         gradient = gradient / (highest + 1)
-        total = memory.empty(shape, gradient.device).zero_().index_copy_(0, rows, gradient)
-        for _ in range(highest):
-            total = sparse_product(matrix, total)
+        total = gradient.new_zeros(shape).index_copy_(0, rows, gradient) if not highest else gradient
+        for power in range(highest):
+            is_whole = power or len(rows) == shape[0]
+            total = sparse_product(matrix, total) if is_whole else columns_product(matrix, rows, total)
             total.index_copy_(0, rows, total.index_select(0, rows).add_(gradient))
         return total, None, None, None
-
-
-def take_rows(matrix: Bags, rows: Tensor) -> Bags:
-    assert matrix.offsets is not None and matrix.weights is not None
-    starts = matrix.offsets[rows]
-    lengths = matrix.offsets[rows + 1] - starts
-    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    cells = torch.repeat_interleave(starts - offsets[:-1], lengths)
-    cells += torch.arange(len(cells), device=cells.device)
-    return Bags(matrix.ids.take(cells), offsets, matrix.weights.take(cells))
