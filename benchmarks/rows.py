@@ -1,6 +1,6 @@
 """The rows of the report: which workload, against whom, and the speed-up to reach."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from benchmarks import workloads as w
@@ -26,6 +26,8 @@ SIDES = {
     "rectools": Side("RecTools", "rectools", "rectools"),
     "torchrec": Side("TorchRec", "torchrec", "torchrec"),
     "one-rank": Side("our one rank", "ours", task="one_thread_step"),
+    "dense-dlrm": Side("our dense tables", "ours", settings={"embedding_tables": {"default": {"kind": "dense"}}}),
+    "dense-step": Side("our dense tables", "ours", task="table_step"),
     "fbgemm": Side("FBGEMM", "fbgemm", "torchrec"),
     "pytorch": Side("PyTorch", "pytorch"),
 }
@@ -66,6 +68,13 @@ ROWS = [
     Row("deepfm-epoch/clicks", "epoch", w.DEEPFM_CLICKS, {"recbole": 10}, {"recbole": 10}),
     Row("dlrm-step/kaggle", "dlrm_step", w.DLRM_KAGGLE, {"torchrec": 2}),
     *(Row(f"table-step/{case}", "table_step", work, {"fbgemm": 2, "pytorch": None}) for case, work in w.TABLES.items()),
+    Row("tensor-train/kaggle", "dlrm_step", w.TENSOR_TRAIN_KAGGLE, {"dense-dlrm": 1 / 1.15}),
+    *(Row(f"dynamic-table/{case}", "dynamic_step", work, {"dense-step": 1 / 1.3}) for case, work in w.TABLES.items()),
+    *(
+        Row(f"quantized-lookup/int{bits}-{case}", "quantized_lookup", replace(work, bits=bits), {"fbgemm": 1})
+        for bits in (8, 4)
+        for case, work in w.TABLES.items()
+    ),
     Row("sharded/kaggle", "sharded_step", w.DLRM_KAGGLE, {"torchrec": 2, "one-rank": 1.5}),
     Row("lightgcn-epoch/gowalla", "epoch", w.LIGHTGCN_GOWALLA, {"recbole": 20}, {"recbole": 5}),
     Row("sasrec-epoch/beauty", "epoch", w.SASREC_BEAUTY, {"recbole": 40, "rectools": 30}, {"recbole": 20}),

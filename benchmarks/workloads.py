@@ -42,6 +42,7 @@ class Tables:
     ids_per_bag: int
     learning_rate: float = 0.01
     eps: float = 1e-8
+    bits: int = 32  # fewer for a lookup in quantized rows
 
     @property
     def passes(self) -> int:
@@ -112,6 +113,11 @@ DLRM_KAGGLE = Run(
         "train_batch_size": BATCH,
     },
     metric="logloss",
+)
+
+TENSOR_TRAIN_KAGGLE = replace(
+    DLRM_KAGGLE,
+    settings={**DLRM_KAGGLE.settings, "embedding_tables": {"default": {"kind": "tensor_train", "largest": 7}}},
 )
 
 TABLES = {

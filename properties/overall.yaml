@@ -53,9 +53,12 @@ require_pow: False
 enable_amp: False
 enable_scaler: False
 step_replay: False
+loss_decimal_place: 4
+
+# Tables
 embedding_tables:
   default: {kind: dense, dtype: float32}
-loss_decimal_place: 4
+embedding_backend: recframe
 
 # Evaluation
 eval_args:

@@ -13,6 +13,7 @@ from typing import Any
 
 from recframe.config import Config
 from recframe.config.errors import RecframeError
+from recframe.config.presets import recipe_files, recipe_names
 from recframe.config.reference import Key, describe_keys, keys_by_topic
 from recframe.config.zoo import get_model, model_names
 
@@ -30,19 +31,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="recframe", description="Recommender research on fast embedding tables.")
     parser.add_argument(
         "command",
-        choices=["run", "plan", "models"],
-        help="train and test a model; show where its tables would lie; list the models",
+        choices=["run", "plan", "quantize", "models"],
+        help="train and test a model; show where its tables would lie; shrink a checkpoint's tables; list the models",
     )
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see recframe run --help")
     chosen = parser.parse_args(argv)
     if chosen.command == "run":
         return run(chosen.arguments, prog="recframe run")
-    if chosen.command == "plan":
-        return plan(chosen.arguments)
+    try:
+        {"plan": _plan, "quantize": _quantize, "models": _list_models}[chosen.command](chosen.arguments)
+    except (RecframeError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _list_models(_: Sequence[str]) -> None:
     for model in map(get_model, model_names()):
         paper = " ".join((sys.modules[model.__module__].__doc__ or "").split())
         print(f"{model.__name__:<12}{model.__module__.split('.')[-2]:<12}{paper}")
-    return 0
 
 
 def run(argv: Sequence[str] | None = None, prog: str | None = None) -> int:
@@ -60,8 +67,15 @@ def run(argv: Sequence[str] | None = None, prog: str | None = None) -> int:
         from recframe.quick_start import run_recframe
 
         gc.freeze()  # sweeps through torch's objects, now and at exit, would add a tenth to a short run
-        files = _files(options.config_files)
-        result = run_recframe(options.model, options.dataset, files, resume=options.resume, command_line=settings)
+        files = _files(options)
+        result = run_recframe(
+            options.model,
+            options.dataset,
+            files,
+            resume=options.resume,
+            continue_from=options.continue_from,
+            command_line=settings,
+        )
         if options.result_file:
             valid_json = json.loads(json.dumps(result), parse_constant=lambda _: None)  # JSON has no NaN
             options.result_file.write_text(json.dumps(valid_json, indent=2) + "\n", "utf-8")
@@ -73,28 +87,37 @@ def run(argv: Sequence[str] | None = None, prog: str | None = None) -> int:
     return 0
 
 
-def plan(argv: Sequence[str]) -> int:
-    """Print the sharding plan of a run, without starting it or building its tables."""
+def _plan(argv: Sequence[str]) -> None:
     parser = _run_parser("recframe plan")
     parser.description = "Show where a run's tables would lie on --world_size or --nproc ranks, present or not."
     parser.epilog = "example:\n  %(prog)s --model=DLRM --world_size=64 --table_memory=60"
     options, settings = parser.parse_known_args(argv)
     if options.help:
         parser.print_help()
-        return 0
+        return
     from recframe.quick_start import plan_run
 
-    try:
-        print(plan_run(options.model, options.dataset, _files(options.config_files), command_line=settings))
-    except RecframeError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    return 0
+    print(plan_run(options.model, options.dataset, _files(options), command_line=settings))
 
 
-def _files(texts: Iterable[str]) -> list[str]:
-    """A name with a space in it is one file if it exists as such."""
-    return [name for text in texts for name in ([text] if Path(text).is_file() else text.split())]
+def _quantize(argv: Sequence[str]) -> None:
+    about = (
+        "Store a checkpoint's dense tables at 8 or 4 bits, and show their size and the test metrics before and after."
+    )
+    parser = argparse.ArgumentParser("recframe quantize", description=about)
+    parser.add_argument("checkpoint", help="a run folder or a checkpoint; it is left as it is")
+    parser.add_argument("--bits", type=int, choices=[8, 4], default=8)
+    parser.add_argument("--output", metavar="FOLDER", help="the new run folder; by default beside the old one")
+    options = parser.parse_args(argv)
+    from recframe.quantize import quantize
+
+    print(quantize(options.checkpoint, options.bits, options.output))
+
+
+def _files(options: argparse.Namespace) -> list[Any]:
+    """The recipe, and then the config files. A name with a space in it is one file if it exists as such."""
+    named = [name for text in options.config_files for name in ([text] if Path(text).is_file() else text.split())]
+    return [*recipe_files(options.recipe), *named] if options.recipe else named
 
 
 def _run_parser(prog: str | None) -> argparse.ArgumentParser:
@@ -118,6 +141,8 @@ def _run_parser(prog: str | None) -> argparse.ArgumentParser:
         help="YAML files, parted by spaces; later ones win",
     )
     parser.add_argument("--resume", metavar="CHECKPOINT", help="go on from a run folder or a checkpoint")
+    parser.add_argument("--continue_from", metavar="CHECKPOINT", help="train its weights further, as on newer data")
+    parser.add_argument("--recipe", metavar="NAME", help=f"settings to start from: {', '.join(recipe_names())}")
     parser.add_argument("--result_file", type=Path, metavar="FILE", help="write the result as JSON")
     return parser
 

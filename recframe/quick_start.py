@@ -21,8 +21,15 @@ from recframe.trainer import Trainer
 from recframe.trainer.checkpoint import Checkpoint
 from recframe.trainer.random_state import init_seed
 from recframe.trainer.reporting import describe, held_log, init_logger, logging_to
-from recframe.trainer.restoring import check_same_data, load_model_state
+from recframe.trainer.restoring import (
+    catalog_of,
+    check_same_data,
+    inherited_catalog,
+    load_model_state,
+    load_older_weights,
+)
 from recframe.trainer.sharding import plan_tables, table_memory
+from recframe.trainer.tables import check_trainable, describe_tables
 from recframe_kernels import Plan, backend_for
 from recframe_kernels.tables.dense import tables_in
 
@@ -40,23 +47,29 @@ def run_recframe(
     saved: bool = True,
     *,
     resume: FilePath | None = None,
+    continue_from: FilePath | None = None,
     command_line: Iterable[str] | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train a model, given by name or as a class, and test its best weights.
 
-    `resume` is a run folder or a checkpoint; its settings apply unless others are given. Further keywords, such as
-    `nproc=4`, join `config_dict`. The result has the keys `best_valid_score`, `valid_score_bigger`,
-    `best_valid_result`, `test_result` and `checkpoint`.
+    `resume` goes on with a run, and `continue_from` trains its best weights further, on data that may be newer. Either
+    is a run folder or a checkpoint, whose settings apply unless others are given. Further keywords, such as `nproc=4`,
+    join `config_dict`. The result has the keys `best_valid_score`, `valid_score_bigger`, `best_valid_result`,
+    `test_result` and `checkpoint`.
     """
+    if resume and continue_from:
+        raise ConfigError("Give resume or continue_from, not both.")
     files, given, words = _listed(config_file_list), {**(config_dict or {}), **settings}, list(command_line or ())
 
     def on_each_rank() -> dict[str, Any]:
         init_logger()
-        stored = Checkpoint(resume, pointer="last", shared=True).index["config"] if resume else None
+        source = resume or continue_from
+        start = Checkpoint(source, "last" if resume else "best", shared=True) if source else None
+        stored = start and start.index["config"]
         config = Config(model, dataset, files, given, command_line=words, stored=stored)
         init_logger(config)
-        return _run(config, saved, resume, verbose=True)
+        return _run(config, saved, True, start, resume)
 
     return _launched(read_launch(files, given, words), on_each_rank)
 
@@ -69,7 +82,7 @@ def objective_function(
 
     def on_each_rank() -> dict[str, Any]:
         chosen = config()
-        return {"model": chosen["model"], **_run(chosen, saved, None, verbose=False)}
+        return {"model": chosen["model"], **_run(chosen, saved, False)}
 
     return _launched(read_launch(files, config_dict, None), on_each_rank)
 
@@ -96,7 +109,7 @@ def load_data_and_model(
     """A checkpoint's config and model, with its data read again and split as before. `model` is a user's own class."""
     checkpoint = Checkpoint(model_file)
     config = Config(model, stored=checkpoint.index["config"])
-    dataset = create_dataset(config)
+    dataset = create_dataset(config, inherited_catalog(checkpoint))
     check_same_data(checkpoint, dataset)
     loaders = data_preparation(config, dataset)
     loaded = _build_model(config, loaders[0].dataset)
@@ -134,26 +147,26 @@ def _on_rank(work: Callable[[], dict[str, Any]], metrics: list[type[AbstractMetr
         return work()
 
 
-def _run(config: Config, saved: bool, resume: FilePath | None, verbose: bool) -> dict[str, Any]:
+def _run(
+    config: Config, saved: bool, verbose: bool, start: Checkpoint | None = None, resume: FilePath | None = None
+) -> dict[str, Any]:
+    """`start` is the checkpoint to resume, or else to continue from."""
     say, show_progress = logger.info if verbose else logger.debug, verbose and config["show_progress"]
     Evaluator(config)  # so that a wrong metric is refused before the data loads
+    check_trainable(config)
     with held_log() as early_records:
-        dataset = create_dataset(config)
+        dataset = create_dataset(config, start and (inherited_catalog if resume else catalog_of)(start))
         train_data, valid_data, test_data = data_preparation(config, dataset)
         say("%s", dataset)
         model = _build_model(config, train_data.dataset)
-        size, device = sum(parameter.numel() for parameter in model.parameters()), config["device"]
-        size += sum(table.num_embeddings * table.embedding_dim for table in tables_in(model) if table.is_deferred)
-        say(
-            "%s: %s parameters on %s, with %s kernels",
-            config["model"],
-            f"{size:,}",
-            device,
-            _KERNELS[backend_for(device)],
-        )
+        say("%s on %s, with %s kernels", config["model"], config["device"], _KERNELS[backend_for(config["device"])])
+        for line in describe_tables(model):
+            say("%s", line)
         trainer = Trainer(config, model)
         if resume:
             trainer.resume_checkpoint(resume)
+        elif start:
+            load_older_weights(model, start)
     with logging_to(trainer.run.path, early_records):
         say("Writing to %s", trainer.run.path)
         score, best_result = trainer.fit(train_data, valid_data, verbose, saved, show_progress)

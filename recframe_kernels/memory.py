@@ -33,6 +33,11 @@ def empty(shape: Sequence[int], device: torch.device) -> torch.Tensor:
     return _aligned(np.empty, shape, torch.float32)
 
 
+def size_in_words(count: float) -> str:
+    power = min(int(math.log(max(count, 1), 1024)), 4)
+    return f"{count / 1024**power:.{1 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
 def _aligned(allocate: Callable[..., np.ndarray], shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     size = math.prod(shape) * dtype.itemsize
     raw = allocate(size + _CACHE_LINE, np.uint8)

@@ -22,7 +22,14 @@ from recframe.distributed.ranks import own_share
 from recframe.quick_start import run_recframe
 from recframe.trainer import Trainer
 from recframe.utils import get_model, init_seed
-from recframe_kernels import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, TableOptimizer
+from recframe_kernels import (
+    Dynamic,
+    EmbeddingBagCollection,
+    EmbeddingBagConfig,
+    KeyedJaggedTensor,
+    Quantized,
+    TableOptimizer,
+)
 
 DEFERRED_IMPORTS = [
     "numba",
@@ -150,17 +157,9 @@ def sharded_step(work: Run, bench: Bench) -> Measurement:
         return slowest_rank(ranks.run(one_thread_step, work, bench))
 
 
-def table_step(work: Tables, bench: Bench) -> Measurement:
-    bench.set_imports_aside(*DEFERRED_IMPORTS)
-    row, ids, gradient = map(torch.from_numpy, generate.table_inputs(work))
-    names = [f"table{i}" for i in range(work.count)]
-    tables = EmbeddingBagCollection(
-        [EmbeddingBagConfig(name=name, num_embeddings=work.rows, embedding_dim=work.dim) for name in names]
-    )
-    tables.load_state_dict({f"embedding_bags.{name}.weight": row.expand(work.rows, -1) for name in names})
+def table_step(work: Tables, bench: Bench, kind: Any = None) -> Measurement:
+    tables, batches, gradient = _tables(work, bench, kind)
     optimizer = TableOptimizer(tables, "rowwise_adagrad", lr=work.learning_rate, eps=work.eps)
-    offsets, gradient = torch.arange(0, ids[0].numel() + 1, work.ids_per_bag), gradient.flatten(1)
-    batches = [KeyedJaggedTensor(names, values, offsets=offsets) for values in ids.flatten(1)]
 
     def step(batch: KeyedJaggedTensor) -> None:
         optimizer.zero_grad()
@@ -170,6 +169,34 @@ def table_step(work: Tables, bench: Bench) -> Measurement:
     measurement = bench.time_steps(step, batches, work.passes)
     measurement.quality = quality.output_rms(tables(batches[-1]).values().detach().numpy())
     return measurement
+
+
+def dynamic_step(work: Tables, bench: Bench) -> Measurement:
+    return table_step(work, bench, Dynamic())
+
+
+def quantized_lookup(work: Tables, bench: Bench) -> Measurement:
+    tables, batches, _ = _tables(work, bench, Quantized(work.bits))
+    measurement = bench.time_steps(tables, batches, work.passes)
+    measurement.quality = quality.output_rms(tables(batches[-1]).values().numpy())
+    return measurement
+
+
+def _tables(work: Tables, bench: Bench, kind: Any) -> tuple[Any, list[KeyedJaggedTensor], torch.Tensor]:
+    bench.set_imports_aside(*DEFERRED_IMPORTS)
+    row, ids, gradient = map(torch.from_numpy, generate.table_inputs(work))
+    names = [f"table{i}" for i in range(work.count)]
+    tables = EmbeddingBagCollection(
+        [EmbeddingBagConfig(name=name, num_embeddings=work.rows, embedding_dim=work.dim, kind=kind) for name in names]
+    )
+    for table in tables.embedding_bags.values():
+        if isinstance(kind, Dynamic):  # every key is resident
+            table.rows()
+            table.slots.weight.data[:] = row
+        else:
+            table.load_state_dict({"weight": row.expand(work.rows, -1)})
+    offsets = torch.arange(0, ids[0].numel() + 1, work.ids_per_bag)
+    return tables, [KeyedJaggedTensor(names, values, offsets=offsets) for values in ids.flatten(1)], gradient.flatten(1)
 
 
 def _settings(work: Run, bench: Bench) -> dict[str, Any]:

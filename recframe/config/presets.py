@@ -1,9 +1,11 @@
 """The property files that give a run its defaults."""
 
+from pathlib import Path
 from typing import Any
 
 from recframe.config.bundled import PROPERTIES
 from recframe.config.enums import ModelType
+from recframe.config.errors import ConfigError, did_you_mean
 from recframe.config.schema import FIELDS
 from recframe.config.sources import Assignment, merge, read_file
 
@@ -19,6 +21,17 @@ _FAMILIES = {
 
 def overall_defaults() -> dict[str, Any]:
     return merge(read_file(PROPERTIES / "overall.yaml"), {key: field.annotation for key, field in FIELDS.items()})
+
+
+def recipe_names() -> list[str]:
+    return sorted(file.stem for file in (PROPERTIES / "recipes").glob("*.yaml"))
+
+
+def recipe_files(name: str) -> list[Path]:
+    """The recipe `a.b` builds on the recipe `a`."""
+    if name not in recipe_names():
+        raise ConfigError(f"There is no recipe {name}.{did_you_mean(name, recipe_names())}")
+    return [PROPERTIES / "recipes" / f"{each}.yaml" for each in dict.fromkeys([name.partition(".")[0], name])]
 
 
 def read_presets(model_class: type[Any], dataset: str) -> list[Assignment]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -72,6 +74,14 @@ class Catalog:
         if table in self.tables and table not in self._interactions:
             self._interactions[table] = self.to_interaction(self.tables[table])
         return self._interactions.get(table)
+
+    def digest(self) -> str:
+        """A hash of what later data inherits: the vocabularies and the transforms."""
+        digest = hashlib.sha256(json.dumps([self.meta["num_seen"], self.meta["transforms"]], sort_keys=True).encode())
+        for _, vocabulary in sorted(self.spaces.items()):
+            digest.update(vocabulary.utf8.offsets.numpy().data)
+            digest.update(vocabulary.utf8.values.numpy().data)
+        return digest.hexdigest()
 
     def describe(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         tensors = pack("tokens", {space: vocabulary.utf8 for space, vocabulary in self.spaces.items()})

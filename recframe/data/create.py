@@ -72,8 +72,11 @@ class WholeKnowledgeDataset(WholeDataset, KnowledgeBasedDataset):
     pass
 
 
-def create_dataset(config: Config) -> WholeDataset:
-    """Read, filter, encode, split and transform the data set that `config` names."""
+def create_dataset(config: Config, earlier: Catalog | None = None) -> WholeDataset:
+    """Read, filter, encode, split and transform the data set that `config` names.
+
+    With the catalog of `earlier` data, its tokens keep their ids, new ones follow, and floats are scaled as they were.
+    """
     spec = DataSpec.from_config(config)
     files = spec.locate_files(Path(config["data_path"]))
     paths = [path for group in files.values() for path in group]
@@ -81,7 +84,7 @@ def create_dataset(config: Config) -> WholeDataset:
     hashes = cache.hash_files(paths)
     is_cached = config["save_dataset"]  # save_dataloaders turns it on too
     folder = config["dataset_save_path"] or Path(config["checkpoint_dir"], "cache")
-    path = cache.entry_path(Path(folder), spec, hashes)
+    path = cache.entry_path(Path(folder), spec, hashes | ({"earlier": earlier.digest()} if earlier else {}))
     # The first of a machine's ranks to come prepares the data. The others wait, and then map its file.
     with (
         cache.locked(path) if join(config["collective_timeout"]) and is_cached and not path.exists() else nullcontext()
@@ -90,7 +93,7 @@ def create_dataset(config: Config) -> WholeDataset:
         if entry is None:
             from recframe.data.prepare.pipeline import prepare  # imports pyarrow, which a cached run does without
 
-            entry = prepare(spec, files, hashes)
+            entry = prepare(spec, files, hashes, earlier)
             if stamps != _stamps(paths):
                 raise DataError(f"A file in {config['data_path']} changed while it was being read; run again")
             if is_cached:

@@ -15,7 +15,8 @@ from recframe.data.ragged import Ragged
 
 def fingerprint(dataset: Dataset) -> dict[str, Any]:
     """The files' hashes and the settings that shaped the data. Equal fingerprints mean equal ids and splits."""
-    return {**dataset.catalog.meta["files"], **dataset.catalog.meta["spec"]}
+    meta = dataset.catalog.meta
+    return {**meta["files"], **meta["spec"], **({"continued": True} if meta.get("continued") else {})}
 
 
 @dataclass(frozen=True)

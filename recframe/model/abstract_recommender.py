@@ -34,6 +34,9 @@ class GeneralRecommender(AbstractRecommender):
         self.NEG_ITEM_ID = config["NEG_PREFIX"] + self.ITEM_ID
         self.n_users, self.n_items = dataset.user_num, dataset.item_num
 
+    def field_sizes(self) -> dict[str, int]:
+        return {self.USER_ID: self.n_users, self.ITEM_ID: self.n_items}
+
 
 class ClosedFormRecommender(GeneralRecommender):
     """Is fitted once, with no loss. It keeps its solution in buffers, which checkpoints hold."""

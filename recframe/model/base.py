@@ -17,7 +17,8 @@ from recframe.data.dataset import Dataset
 from recframe.data.interaction import Interaction
 from recframe.data.sampling import stream_seed
 from recframe.distributed import world_size
-from recframe_kernels import DenseTable
+from recframe.model.tables import kind_for
+from recframe_kernels import DenseTable, Table
 from recframe_kernels.ops.linear import linear
 from recframe_kernels.tables.init import Init, xavier_normal
 
@@ -64,7 +65,7 @@ class AbstractRecommender(nn.Module):
         *,
         rows: int | None = None,
         role: str = "",
-    ) -> DenseTable:
+    ) -> Table:
         """A table for a token field, stored as `embedding_tables` says and trained at the cost of the rows read.
 
         The rows drawn depend on the seed, the field and the role, so several tables of one field need a `role` each.
@@ -72,9 +73,10 @@ class AbstractRecommender(nn.Module):
         if self._config is None or self._dataset is None:
             raise RuntimeError("make_table needs the base class to be given the config and the data set.")
         name, rows = f"{field}:{role}" if role else field, rows or self._dataset.num(field)
-        if any(isinstance(table, DenseTable) and table.name == name for table in self.modules()):
+        if any(isinstance(table, Table) and table.name == name for table in self.modules()):
             raise ValueError(f"{type(self).__name__} already has a table {name!r}; give this one a role.")
-        return DenseTable(
+        kind = kind_for(self._config, field, rows, self.field_sizes())
+        return (kind.build if kind else DenseTable)(
             name,
             rows,
             dim,
@@ -84,6 +86,10 @@ class AbstractRecommender(nn.Module):
             device=self._config["device"],
             deferred=world_size() > 1 or not self._config["single_spec"],  # until the trainer has placed it
         )
+
+    def field_sizes(self) -> dict[str, int]:
+        """The rows of each field that has a table, among which `largest` picks."""
+        return {}
 
     def ids_per_row(self, field: str) -> float:
         """About how many ids of a field one training row reads, for the sharding planner."""

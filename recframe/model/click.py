@@ -43,6 +43,9 @@ class ClickRecommender(AbstractRecommender):
         # One row more than training shows, for all other tokens.
         self.table_rows = {field: dataset.num_seen(field) + 1 for field in tokens}
 
+    def field_sizes(self) -> dict[str, int]:
+        return self.table_rows
+
     def embed_tokens(
         self, dim: int, init: Distribution | None = None, pooling: str = "mean", role: str = ""
     ) -> TokenEmbedding:

@@ -19,6 +19,7 @@ from safetensors import SafetensorError
 
 from recframe.config import Config
 from recframe.config.errors import RecframeError
+from recframe.config.schema.processes import Launch
 from recframe.distributed.ranks import from_first, rank, world_size
 from recframe.trainer.tensor_files import open_state, read_whole, save_state, send_shards
 
@@ -146,6 +147,10 @@ class RunFolder:
         _flush(draft)
         draft.replace(self.path / pointer)
         self.pointers[pointer] = self.path / folder.name
+
+
+def stored_settings(config: Config) -> dict[str, Any]:
+    return {key: value for key, value in config.to_dict().items() if key not in Launch.model_fields}
 
 
 @cache

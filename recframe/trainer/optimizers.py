@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from recframe.config import Config
-from recframe.config.errors import ConfigError, did_you_mean
+from recframe.config.errors import ConfigError
+from recframe.trainer.tables import check_named_tables
 from recframe.trainer.tensor_files import read_whole
-from recframe_kernels import DenseTable, TableOptimizer
+from recframe_kernels import TableOptimizer
 from recframe_kernels.tables.dense import tables_in
 
 # learner -> the class in torch.optim for dense parameters. For those, which every step touches, sparse Adam is Adam.
@@ -26,7 +27,7 @@ class Optimizers:
     def __init__(self, config: Config, model: nn.Module, capturable: bool = False) -> None:
         """`capturable` keeps the dense optimizer's step count and rate on the device, as a CUDA graph needs."""
         tables = tables_in(model)
-        _check_table_settings(config, tables)
+        check_named_tables(config, model)
         self.tables: TableOptimizer | None = None
         if tables:
             rate = config["table_learning_rate"]
@@ -34,6 +35,7 @@ class Optimizers:
                 tables,
                 config["table_learner"] or config["learner"],
                 lr=config["learning_rate"] if rate is None else rate,
+                backend=config["embedding_backend"],
                 weight_decay=config["weight_decay"],
             )
         of_tables = {id(parameter) for table in tables for parameter in table.parameters()}
@@ -114,14 +116,3 @@ def _sparse_optimizer(config: Config, weights: list[Tensor]) -> torch.optim.Opti
             "nn.Embedding(sparse=True) needs the learner sparse_adam, sgd or adagrad, and no weight_decay."
         )
     return getattr(torch.optim, name)(weights, lr=config["learning_rate"])
-
-
-def _check_table_settings(config: Config, tables: list[DenseTable]) -> None:
-    fields, entries = {table.name.partition(":")[0] for table in tables}, config["embedding_tables"]
-    asked = [key for key in ("table_learner", "table_learning_rate") if config[key] is not None]
-    if entries != {"default": {"kind": "dense", "dtype": "float32"}}:
-        asked.append("embedding_tables")
-    if asked and not tables:
-        raise ConfigError(f"{asked[0]} is set, but {config['model']} has no table from make_table for it to act on.")
-    for name in entries.keys() - fields - {"default"}:
-        raise ConfigError(f"embedding_tables names {name}, which has no table.{did_you_mean(name, fields)}")

@@ -15,6 +15,7 @@ from recframe.model.base import AbstractRecommender
 from recframe.trainer.parallel import ParallelStep
 from recframe.trainer.step import Step
 from recframe_kernels import backend_for
+from recframe_kernels.tables.base import outer_tables
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,8 @@ def make_step(config: Config, model: AbstractRecommender) -> Step:
         "the run has several processes": world_size() > 1,
         "it needs a GPU with Triton": backend_for(config["device"]) != "cuda",
         f"{config['model']} does not declare replay_safe": not model.replay_safe,
+        "only dense tables on recframe's kernels have fixed shapes": config["embedding_backend"] != "recframe"
+        or not all(table.is_dense for table in outer_tables(model)),
         "enable_scaler decides on the host whether to step": config["enable_scaler"],
         "torch's Adagrad counts steps on the host": config["learner"] == "adagrad",
     }

@@ -9,6 +9,7 @@ from torch import Tensor
 from recframe.config import Config
 from recframe.config.errors import RecframeError
 from recframe.data import Dataset
+from recframe.data.catalog import Catalog
 from recframe.data.snapshot import fingerprint
 from recframe.distributed.job import naming_stalls
 from recframe.distributed.ranks import rank
@@ -16,7 +17,8 @@ from recframe.model.base import AbstractRecommender
 from recframe.trainer.checkpoint import Checkpoint, CheckpointError, RunFolder
 from recframe.trainer.progress import Progress
 from recframe.trainer.tensor_files import read_whole
-from recframe_kernels import DenseTable
+from recframe_kernels import DenseTable, Table
+from recframe_kernels.tables.tensor_train import TensorTrainTable
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ _FIXED_KEYS = (
     "sequence_batches",
     "learner",
     "table_learner",
+    "embedding_tables",
     "valid_metric",
     "eval_args",
 )
@@ -41,7 +44,7 @@ def model_state(model: AbstractRecommender) -> dict[str, Any]:
 
 def load_model_state(model: AbstractRecommender, state: dict[str, Any], device: torch.device) -> None:
     """Tables take their rows piece by piece, if the state is still on disk."""
-    of_tables = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, DenseTable)}
+    of_tables = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, Table)}
     weights = {key: value if key in of_tables else read_whole(value) for key, value in state["weights"].items()}
     try:
         with naming_stalls(lambda: "while a checkpoint was loading"):
@@ -52,6 +55,36 @@ def load_model_state(model: AbstractRecommender, state: dict[str, Any], device: 
         raise CheckpointError(f"The checkpoint does not fit this model. {error}") from error
     other = read_whole(state["other"]).items()
     model.load_other_parameter({name: v.to(device, copy=True) if isinstance(v, Tensor) else v for name, v in other})
+
+
+def load_older_weights(model: AbstractRecommender, checkpoint: Checkpoint) -> None:
+    """Load weights that were trained on older data. A dense table's further rows stay as they were drawn."""
+    state = checkpoint.open("model")
+    weights = state["weights"]
+    cores = {core for train in model.modules() if isinstance(train, TensorTrainTable) for core in train.cores}
+    for name, table in model.named_modules():
+        saved = weights.get(key := f"{name}.weight")
+        if not (isinstance(table, DenseTable) and not table.role and saved and saved.shape[0] < table.num_embeddings):
+            continue
+        if table in cores:
+            raise CheckpointError(
+                f"The tensor train of {table.name} has no room for the new ids. Use a kind that grows."
+            )
+        if saved.shape[1] == table.embedding_dim:
+            table.load_block(table.weight.data, saved, "weight", in_part=True)
+            weights[key] = table.state_dict()["weight"]
+    load_model_state(model, state, next(iter(model.parameters()), torch.empty(0)).device)
+
+
+def catalog_of(checkpoint: Checkpoint) -> Catalog:
+    """The checkpoint's vocabularies and transforms."""
+    data = checkpoint.load("data")
+    return Catalog(data["meta"], data["tensors"])
+
+
+def inherited_catalog(checkpoint: Checkpoint) -> Catalog | None:
+    """What its data must be read with again, if the checkpoint's run continued another's."""
+    return catalog_of(checkpoint) if checkpoint.index["data"].get("continued") else None
 
 
 def check_resumable(checkpoint: Checkpoint, config: Config) -> None:

@@ -13,6 +13,7 @@ from recframe.config.errors import ConfigError, did_you_mean
 from recframe.distributed.ranks import world_size
 from recframe.model.base import AbstractRecommender
 from recframe_kernels import Plan, PlanError, TableSpec, plan_sharding, shard
+from recframe_kernels.tables.base import outer_tables
 from recframe_kernels.tables.dense import tables_in
 
 logger = logging.getLogger(__name__)
@@ -63,10 +64,10 @@ def table_memory(config: Config, local_ranks: int) -> int:
 
 
 def _check_choices(config: Config, model: AbstractRecommender) -> None:
-    tables, choices = tables_in(model), config["sharding"]
-    fields = {table.name.partition(":")[0] for table in tables}
+    choices = config["sharding"]
+    fields = {table.name.partition(":")[0] for table in outer_tables(model)}
     for name in choices.keys() - fields - {"default"}:
         raise ConfigError(f"sharding names {name}, which has no table.{did_you_mean(name, fields)}")
     has_plain = any(isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in model.modules())
-    if has_plain and not tables and choices["default"] not in ("auto", "replicated"):
+    if has_plain and not fields and choices["default"] not in ("auto", "replicated"):
         raise ConfigError(f"sharding is set, but {config['model']} has no table from make_table for it to act on.")

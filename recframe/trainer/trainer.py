@@ -18,7 +18,6 @@ from torch import Tensor
 from recframe.config import Config
 from recframe.config.enums import ModelType
 from recframe.config.errors import ConfigError
-from recframe.config.schema.processes import Launch
 from recframe.data import EvalDataLoader, Interaction, TrainDataLoader
 from recframe.data.sampling import stream_seed
 from recframe.data.snapshot import Snapshot, fingerprint
@@ -26,7 +25,7 @@ from recframe.distributed.job import naming_stalls
 from recframe.distributed.ranks import on_any_rank, rank, world_size
 from recframe.evaluator import Evaluator
 from recframe.model.abstract_recommender import AbstractRecommender, ClosedFormRecommender
-from recframe.trainer.checkpoint import Checkpoint, RunFolder
+from recframe.trainer.checkpoint import Checkpoint, RunFolder, stored_settings
 from recframe.trainer.guards import LossWatch, deferred_interrupts
 from recframe.trainer.progress import Progress
 from recframe.trainer.random_state import get_random_state, reseed, set_random_state
@@ -36,6 +35,7 @@ from recframe.trainer.restoring import check_resumable, check_same_data, load_mo
 from recframe.trainer.saver import Saver, State
 from recframe.trainer.schedule import rate_factor
 from recframe.trainer.sharding import shard_tables
+from recframe.trainer.tables import check_trainable, dynamic_counts
 from recframe.trainer.tensor_files import read_whole
 from recframe_kernels.memory import keep_freed_memory
 
@@ -87,6 +87,7 @@ class Trainer:
         progress, say = self.progress, logger.info if verbose else logger.debug
         if not (self.config["eval_every_steps"] or self.config["eval_step"] > 0):
             valid_data = None
+        check_trainable(self.config)
         if self._resumed:
             check_same_data(self._resumed, train_data.dataset)
         with logging_to(self.run.path), closing(self._trackers), ExitStack() as stack:
@@ -184,6 +185,7 @@ class Trainer:
                         loss = round(self.train_loss_dict[progress.epoch - 1], self.config["loss_decimal_place"])
                         say("epoch %d  loss %s  %.2f s", progress.epoch, loss, time.perf_counter() - started)
                         self._trackers.add("train", {"loss": loss}, progress.step)
+                        self._report_tables(say)
                     by_epoch = epoch_is_over and every_epochs > 0 and progress.epoch % every_epochs == 0
                     is_due = (progress.step % every_steps == 0 if every_steps else by_epoch) or self._is_finished()
                     if is_due or epoch_is_over or on_any_rank(interrupted.is_set()):
@@ -214,6 +216,11 @@ class Trainer:
         progress.epoch, progress.batch, progress.epoch_loss = progress.epoch + 1, 0, 0.0
         yield True
 
+    def _report_tables(self, say: Callable[..., None]) -> None:
+        for name, counts in dynamic_counts(self.model).items():
+            say("table %s  %s", name, describe(counts))
+            self._trackers.add(f"tables/{name}", counts, self.progress.step)
+
     def _add_losses(self, losses: list[float]) -> None:
         for loss in losses:
             self.progress.epoch_loss += loss
@@ -227,8 +234,11 @@ class Trainer:
         return result
 
     def _state(self, data: TrainDataLoader) -> State:
-        settings = {key: value for key, value in self.config.to_dict().items() if key not in Launch.model_fields}
-        index = {"config": settings, "data": fingerprint(data.dataset), "progress": asdict(self.progress)}
+        index = {
+            "config": stored_settings(self.config),
+            "data": fingerprint(data.dataset),
+            "progress": asdict(self.progress),
+        }
         random = get_random_state(self.device)
         training = {"step": self._step.state_dict(), "random": random, "losses": self.train_loss_dict}
         state = {"index": index, "model": model_state(self.model), "training": training}

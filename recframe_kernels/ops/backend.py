@@ -30,6 +30,11 @@ def float32_implementation(op: str, *tensors: torch.Tensor) -> Any:
     return _module(op, backend_for(device) if plain else "reference")
 
 
+def host_implementation(op: str) -> Any:
+    """The numba kernels of an op that always runs on the host. They are imported only now."""
+    return _module(op, "cpu")
+
+
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
     """Run every op on one back end, to compare it with another."""

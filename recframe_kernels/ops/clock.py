@@ -44,6 +44,14 @@ class Clock:
     def has_closed_form(self) -> bool:
         return self.host.item(BETA1) ** 2 < self.host.item(BETA2)
 
+    @property
+    def steps_of_drift(self) -> float:
+        """For how many steps after its last gradient a row still moves."""
+        has_momentum = self.keeps_history and self.host[BETA1] > 0
+        if self.host[L2] or self.host[DECAY] or (has_momentum and not self.has_closed_form):
+            return math.inf
+        return self._fading.shape[1] if has_momentum else 0
+
     def prepare(self, lr: float, betas: tuple[float, float], eps: float, l2: float, decay: float) -> None:
         """Publish the settings of step `now + 1`. Reads still see step `now`."""
         new_betas = betas != self.constants[:2]

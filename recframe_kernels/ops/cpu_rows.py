@@ -54,6 +54,22 @@ def prefetch_row(memory: Any, start: int, dim: int) -> None:
 
 
 @inlined
+def are_ascending(offsets: Any, first: int, last: int, count: int) -> bool:
+    ascending = offsets[first] >= 0 and offsets[last] <= count
+    for k in range(first, last):
+        ascending &= offsets[k] <= offsets[k + 1]
+    return ascending
+
+
+@inlined
+def are_within(ids: Any, start: int, end: int, rows: int) -> bool:
+    largest = np.uint64(0)
+    for k in range(start, end):
+        largest = max(largest, np.uint64(ids[k]))
+    return bool(largest < np.uint64(rows))
+
+
+@inlined
 def factor(factors: tuple[Any, bool], k: int) -> Any:
     """`factors` is (pointer, whether there are any)."""
     return factors[0][k] if factors[1] else np.float32(1)

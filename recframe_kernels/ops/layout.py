@@ -1,7 +1,8 @@
 """What the table ops work on: the storage of tables, and batches of bags."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -23,6 +24,8 @@ class Storage:
     last_step: Tensor | None = None  # [rows] int32; 0 for a row that was never updated
     clock: Clock | None = None
     lags: bool = False  # some rows are behind the clock, so a read must catch them up
+    initial_square: float = 0.0
+    engine: Any = None  # another library's tables, which then serve `lookup` and `update` for this one
 
     def describe(self) -> tuple[int, ...]:
         rows, dim = self.weight.shape
@@ -84,4 +87,22 @@ def address(tensor: Tensor | None) -> int:
 
 
 def bad_id(table: Storage, value: int) -> IndexError:
-    return IndexError(f"Id {value} is outside table {table.name!r}, whose ids run from 0 to {len(table.weight) - 1}.")
+    return outside_table(table.name, len(table.weight), value)
+
+
+def outside_table(name: str, rows: int, value: int) -> IndexError:
+    return IndexError(f"Id {value} is outside table {name!r}, whose ids run from 0 to {rows - 1}.")
+
+
+def bad_offsets(bags: Bags) -> ValueError:
+    return ValueError(f"The offsets must never fall, and must stay within the {len(bags.ids)} ids.")
+
+
+def fault_in(tables: Sequence[tuple[str, int]], features: Sequence[Feature], bags: Bags) -> Exception:
+    """What a kernel has found wrong with a read of tables with these names and numbers of rows."""
+    for (name, rows), feature in zip(tables, features, strict=True):
+        start, end = feature.first_bag, feature.first_bag + feature.bags
+        ids = bags.ids[start:end] if bags.offsets is None else bags.ids[bags.offsets[start] : bags.offsets[end]]
+        if len(outside := ids[(ids < 0) | (ids >= rows)]):
+            return outside_table(name, rows, int(outside[0]))
+    return bad_offsets(bags)

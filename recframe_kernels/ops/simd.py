@@ -128,6 +128,49 @@ full, full_wide, full_panel = map(_filler, (LANES, WIDE, PANEL))
 load, load_wide, load_panel = map(_loader, (LANES, WIDE, PANEL))
 
 
+def _code_loader(lanes: int) -> Any:
+    def of_bits(bits: int) -> Any:
+        @intrinsic
+        def load(typing: Any, address: Any, count: Any) -> Any:
+            def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+                per_byte = 8 // bits
+                stored = ir.VectorType(ir.IntType(8), lanes // per_byte)
+                mask = _mask(
+                    builder, builder.sdiv(builder.add(args[1], _I64(per_byte - 1)), _I64(per_byte)), stored.count
+                )
+                start, name = builder.inttoptr(args[0], stored.as_pointer()), f"llvm.masked.load.v{stored.count}i8.p0"
+                codes = _call(builder, name, stored, start, _I32(1), mask, ir.Constant(stored, None))
+                codes = builder.shuffle_vector(
+                    codes, codes, _constant(_I32, lanes, [i // per_byte for i in range(lanes)])
+                )
+                codes = builder.zext(codes, ir.VectorType(_I32, lanes))
+                codes = builder.lshr(codes, _constant(_I32, lanes, [i % per_byte * bits for i in range(lanes)]))
+                return builder.sitofp(
+                    builder.and_(codes, _constant(_I32, lanes, 2**bits - 1)), ir.VectorType(_F32, lanes)
+                )
+
+            return Vector(lanes)(types.int64, types.int64), emit
+
+        return load
+
+    load_bytes, load_nibbles = of_bits(8), of_bits(4)
+    return inlined(
+        lambda address, count, bits: load_bytes(address, count) if bits == 8 else load_nibbles(address, count)
+    )
+
+
+# load_codes(address, count, bits) reads unsigned codes of 8 or 4 bits, the lowest bits first.
+load_codes, load_wide_codes = map(_code_loader, (LANES, WIDE))
+
+
+@intrinsic
+def half_at(typing: Any, address: Any) -> Any:
+    """The float16 at any address, as a float32."""
+    return types.float32(types.int64), lambda _, builder, __, args: builder.fpext(
+        builder.load(builder.inttoptr(args[0], ir.HalfType().as_pointer()), align=1), _F32
+    )
+
+
 @intrinsic
 def store(typing: Any, memory: Any, index: Any, count: Any, vector: Any) -> Any:
     """Write at most `count` lanes. For a 16-bit type the lanes should come from `round_randomly`."""

@@ -1,5 +1,6 @@
 """The optimizer of tables. It steps after backward, so accumulation, clipping and several reads a step all work."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from recframe_kernels import fbgemm
 from recframe_kernels.memory import keep_freed_memory
 from recframe_kernels.ops.clock import Clock
 from recframe_kernels.ops.layout import Gradient, Storage
@@ -14,6 +16,8 @@ from recframe_kernels.ops.update import Rule, sum_duplicates, update
 from recframe_kernels.optim import state as row_state
 from recframe_kernels.sharding.whole_rows import norm_over_ranks, update_columns
 from recframe_kernels.tables.dense import tables_in
+
+logger = logging.getLogger(__name__)
 
 _ADAM = {"betas": (0.9, 0.999), "eps": 1e-8}
 # name -> (rule, the settings that it takes beside lr and weight_decay, with torch.optim's defaults)
@@ -37,11 +41,17 @@ class TableOptimizer(torch.optim.Optimizer):
     As in torch.optim, a table with no gradient sits the step out. Unlike there, a step uses the gradient up, since a
     model's `zero_grad` cannot reach it.
 
-    With sharded tables, every rank must call `step` and `grad_norm` alike.
+    With sharded tables, every rank must call `step` and `grad_norm` alike. With `backend="fbgemm"`, FBGEMM reads and
+    updates the tables that it can take: those of a fixed size whose dimension is a multiple of 4.
     """
 
     def __init__(
-        self, tables: nn.Module | Iterable[nn.Module], learner: str = "adam", lr: float = 1e-3, **settings: Any
+        self,
+        tables: nn.Module | Iterable[nn.Module],
+        learner: str = "adam",
+        lr: float = 1e-3,
+        backend: str = "recframe",
+        **settings: Any,
     ) -> None:
         if learner not in LEARNERS:
             raise ValueError(f"Unknown learner {learner!r}; choose from {', '.join(LEARNERS)}.")
@@ -53,6 +63,14 @@ class TableOptimizer(torch.optim.Optimizer):
         defaults |= settings
         _check_ranges(defaults)
         self.tables = tables_in(tables)
+        if backend not in ("recframe", "fbgemm"):
+            raise ValueError(f"Unknown backend {backend!r}; choose from recframe, fbgemm.")
+        if backend == "fbgemm":
+            fbgemm.check_settings(
+                learner, defaults["weight_decay"], [table.storage.weight.dtype for table in self.tables]
+            )
+        for table in (table for table in self.tables if table.role == "cache"):
+            check_fits_a_cache(table.name, learner, defaults["weight_decay"])
         devices = {table.storage.weight.device for table in self.tables}
         if len(devices) != 1:
             raise ValueError(f"TableOptimizer needs tables, all on one device; found {len(self.tables)} on {devices}.")
@@ -70,6 +88,8 @@ class TableOptimizer(torch.optim.Optimizer):
         self._clocks = {table.storage: clock for table in self.tables}
         for table in self.tables:
             row_state.attach(table, self.rule, clock, defaults.get("initial_accumulator_value", 0.0))
+        if backend == "fbgemm":
+            self._hand_to_fbgemm(defaults.get("eps", 0.0))
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if self.param_groups:
@@ -182,6 +202,14 @@ class TableOptimizer(torch.optim.Optimizer):
         ours = ("learner", "rule", "tables", "_scale", "_clocks", "_exchanges", "_sharded", "_split_rows")
         return super().__getstate__() | {name: getattr(self, name) for name in ours}
 
+    def _hand_to_fbgemm(self, eps: float) -> None:
+        held = [table for table in self.tables if len(table.block.rows)]
+        left = [t for t in held if t.role or len(t.block.columns) % 4 or t.storage in self._split_rows]
+        if left:
+            logger.warning("FBGEMM cannot take %s, which stay on recframe's kernels.", ", ".join(t.name for t in left))
+        if taken := [table.storage for table in held if table not in left]:
+            fbgemm.FbgemmTables(taken, self.learner, eps)
+
     def _gradients(self) -> list[Gradient]:
         for exchange in self._exchanges:
             if not exchange.finish():
@@ -207,6 +235,14 @@ class TableOptimizer(torch.optim.Optimizer):
                 for storage in storages:
                     storage.clock = self._clocks[storage] = twin
         return [self._clocks[storages[0]] for storages in sharers.values()]
+
+
+def check_fits_a_cache(table: str, learner: str, weight_decay: float) -> None:
+    if LEARNERS[learner][0] in row_state.WITH_HISTORY or weight_decay:
+        raise ValueError(
+            f"Table {table!r} keeps rows on the host, where no step reaches them. So it takes no weight_decay, and "
+            "in place of adam, adamw and rmsprop, which change unread rows, a learner such as sparse_adam."
+        )
 
 
 def _check_ranges(settings: dict[str, Any]) -> None:

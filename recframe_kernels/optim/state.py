@@ -19,7 +19,7 @@ _TENSORS = ("momentum", "square", "last_step")
 def attach(table: DenseTable, rule: Rule, clock: Clock, initial_square: float) -> None:
     """Give the table fresh state, in place of any earlier optimizer's."""
     storage, device, shape = table.storage, clock.device, table.weight.shape  # which builds and settles the rows
-    storage.clock = clock
+    storage.clock, storage.initial_square, storage.engine = clock, initial_square, None
     storage.momentum = memory.zeros(shape, torch.float32, device) if rule in _WITH_MOMENTUM else None
     storage.last_step = memory.zeros(shape[:1], torch.int32, device) if rule in WITH_HISTORY else None
     storage.square = None

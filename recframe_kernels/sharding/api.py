@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from recframe_kernels.sharding.gradients import GradientExchange
 from recframe_kernels.sharding.planner import Plan, Sharding, TableSpec, plan_sharding
 from recframe_kernels.sharding.reads import Fetcher
-from recframe_kernels.tables.dense import DTYPES, DenseTable, tables_in
+from recframe_kernels.tables.base import outer_tables
+from recframe_kernels.tables.dense import DTYPES, tables_in
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -33,8 +34,12 @@ def shard(
     found = tables_in(tables)
     if not dist.is_initialized():
         raise RuntimeError("shard needs a process group: call torch.distributed.init_process_group first.")
+    if not found and any(outer_tables(tables)):  # quantized tables stay whole on every rank
+        return tables
     if not found or any(table.placement or table.storage.clock for table in found):
         raise ValueError("shard needs tables that are not yet sharded, and have no optimizer yet.")
+    for table in (table for table in found if table.role == "cache"):
+        raise ValueError(f"Table {table.name!r} keeps its rows on the host behind a cache, and cannot be sharded.")
     if exchange_dtype not in DTYPES:
         raise TypeError(f"Rows travel as float32, bfloat16 or float16, not {exchange_dtype}.")
     plan = sharding if isinstance(sharding, Plan) else plan_sharding(specs_of(tables), dist.get_world_size(), sharding)
@@ -44,10 +49,14 @@ def shard(
 
     for table, placement in zip(found, plan.placements, strict=True):
         device = table.storage.weight.device
-        of_first = torch.tensor([table.seed, table.is_deferred], device=device)
+        of_first = torch.tensor([table.seed, table.is_deferred, len(table.block.rows)], device=device)
         dist.broadcast(of_first, 0)
-        table.seed, is_deferred = of_first.tolist()
-        table.hold(placement, dist.get_rank(), None if is_deferred else _FirstRanks(table, table.storage.weight.data))
+        table.seed, is_deferred, rows = of_first.tolist()
+        table.hold(
+            placement,
+            dist.get_rank(),
+            None if is_deferred else _FirstRanks((rows, table.embedding_dim), table.storage.weight.data),
+        )
     away = [table for table in found if table.placement and not table.placement.is_replicated]
     fetcher = Fetcher(away, exchange_dtype) if away else None
     exchange = GradientExchange(found, exchange_dtype, average_gradients)
@@ -76,12 +85,8 @@ def uneven_reads(tables: nn.Module) -> Iterator[None]:
 class _FirstRanks:
     """Rank 0's rows of a table, as every rank asks for them."""
 
-    table: DenseTable
+    shape: tuple[int, int]
     own: Tensor
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.table.num_embeddings, self.table.embedding_dim
 
     def __getitem__(self, rows: slice) -> Tensor:
         values = self.own[rows] if dist.get_rank() == 0 else self.own.new_empty(rows.stop - rows.start, self.shape[1])

@@ -1,4 +1,4 @@
-"""The two messages that tables send."""
+"""The messages that tables send."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +13,15 @@ def trade_counts(counts: Tensor) -> list[list[int]]:
     received = torch.empty_like(counts)
     dist.all_to_all_single(received, counts)
     return received.tolist()
+
+
+def gather_all(rows: Tensor) -> Tensor:
+    """The rows of all ranks, in rank order."""
+    ranks, size = dist.get_world_size(), rows.numel()
+    sizes = [size for (size,) in trade_counts(torch.full((ranks, 1), size, device=rows.device))]
+    received, arrival = start_trade(rows.flatten().repeat(ranks), [size] * ranks, sizes)
+    arrival.wait()
+    return received.view(-1, *rows.shape[1:])
 
 
 def start_trade(values: Tensor, sent: Sequence[int], expected: Sequence[int]) -> tuple[Tensor, Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from recframe_kernels.memory import size_in_words
 from recframe_kernels.optim.optimizer import LEARNERS
 from recframe_kernels.optim.state import state_bytes_per_row
 from recframe_kernels.sharding.placement import SCHEMES, Placement
@@ -45,10 +46,10 @@ class Plan:
         for table, placement, memory, traffic in zip(*vars(self).values(), strict=True):
             where = placement.scheme + (f" on rank {placement.first}" if placement.scheme == "table_wise" else "")
             lines.append(
-                (table.name, f"{table.rows:,}", str(table.dim), where, *map(_size, (max(memory), max(traffic))))
+                (table.name, f"{table.rows:,}", str(table.dim), where, *map(size_in_words, (max(memory), max(traffic))))
             )
         per_rank = enumerate(zip(self.memory.sum(0), self.traffic.sum(0), strict=True))
-        ranks = [(str(rank), _size(memory), _size(traffic)) for rank, (memory, traffic) in per_rank]
+        ranks = [(str(rank), size_in_words(memory), size_in_words(traffic)) for rank, (memory, traffic) in per_rank]
         return f"{_aligned(lines)}\n\n{_aligned([('rank', 'table memory', 'received a step'), *ranks])}"
 
 
@@ -123,25 +124,28 @@ def _schemes(tables: Sequence[TableSpec], sharding: Sharding) -> list[str]:
     for name, scheme in choices.items():
         if scheme not in ("auto", *SCHEMES):
             raise PlanError(f"Unknown sharding {scheme!r}; choose from auto, {', '.join(SCHEMES)}.")
-        if name not in ("default", *(table.name for table in tables)):
+        if name != "default" and not any(_is_of(table.name, name) for table in tables):
             raise PlanError(f"The sharding names {name!r}, but the tables are {', '.join(t.name for t in tables)}.")
-    return [choices.get(table.name, choices["default"]) for table in tables]
+    named = ([name for name in choices if _is_of(table.name, name)] for table in tables)
+    return [choices[max(names, key=len, default="default")] for names in named]
+
+
+def _is_of(table: str, name: str) -> bool:
+    """A name also stands for the tables inside that one, such as a tensor train's cores."""
+    return table == name or table.startswith(name + ":")
 
 
 def _shortfall(plan: Plan, memory: float) -> str:
     rank = int(plan.memory.sum(0).argmax())
     held = plan.memory[:, rank]
-    largest = (f"{plan.tables[i].name} ({plan.placements[i].scheme}, {_size(held[i])})" for i in np.argsort(-held)[:3])
+    names = [f"{t.name} ({p.scheme}, " for t, p in zip(plan.tables, plan.placements, strict=True)]
+    largest = ", ".join(f"{names[i]}{size_in_words(held[i])})" for i in np.argsort(-held)[:3])
+    needed, missing, present = map(size_in_words, (held.sum(), held.sum() - memory, memory))
     return (
-        f"The tables do not fit: with their optimizer state, rank {rank} needs {_size(held.sum())}, which is "
-        f"{_size(held.sum() - memory)} more than its {_size(memory)}. The largest there are {', '.join(largest)}. "
+        f"The tables do not fit: with their optimizer state, rank {rank} needs {needed}, which is {missing} more than "
+        f"its {present}. The largest there are {largest}. "
         "Use more ranks, 16-bit rows, or a learner with less state, such as rowwise_adagrad."
     )
-
-
-def _size(count: float) -> str:
-    power = min(int(math.log(max(count, 1), 1024)), 4)
-    return f"{count / 1024**power:.{1 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 def _aligned(lines: Sequence[Sequence[str]]) -> str:

@@ -6,7 +6,6 @@ has finished its own reads can go on serving those of the others.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,7 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recframe_kernels import memory
-from recframe_kernels.ops.layout import Bags, Feature, Storage
+from recframe_kernels.ops.bags import id_spans, own_bags
+from recframe_kernels.ops.layout import Bags, Feature, Storage, outside_table
 from recframe_kernels.ops.lookup import lookup
 from recframe_kernels.sharding.collectives import start_trade, trade_counts
 from recframe_kernels.sharding.lanes import Lane, lanes_of, runs_of, sizes_of
@@ -32,9 +32,10 @@ class Fetcher:
         self._lanes = [lane for lanes in self.lanes_of.values() for lane in lanes]
         self._device = tables[0].storage.weight.device
 
-    def start(self, reads: Sequence[tuple[Lane, Feature]], bags: Bags) -> tuple[Tensor, Any, Bags]:
-        """Ask for the rows of lanes of one width. Returns their buffer, what to wait on, and the bags that read it."""
-        bags, lengths = _own_bags([feature for _, feature in reads], bags)
+    def start(self, reads: Sequence[tuple[Lane, Feature]], bags: Bags) -> tuple[Tensor, Any, list[Feature], Bags]:
+        """Ask for the rows of lanes of one width. Returns their buffer, what to wait on, and how to read it."""
+        bags, features = own_bags([feature for _, feature in reads], bags)
+        lengths = [end - start for start, end in id_spans(features, bags)]
         columns = [(lane.number, lane.first, lane.height, lane.table.num_embeddings) for lane, _ in reads]
         by_read = torch.tensor(columns, device=self._device).T
         read_of = torch.repeat_interleave(torch.tensor(lengths, device=self._device), output_size=len(bags.ids))
@@ -42,13 +43,12 @@ class Fetcher:
         if (outside := (bags.ids < 0) | (bags.ids >= rows)).any():
             at = int(outside.nonzero()[0])
             table = reads[int(read_of[at])][0].table
-            span = f"whose ids run from 0 to {table.num_embeddings - 1}"
-            raise IndexError(f"Id {int(bags.ids[at])} is outside table {table.name!r}, {span}.")
+            raise outside_table(table.name, table.num_embeddings, int(bags.ids[at]))
         later = bags.ids // height
         keys = ((first + later) * len(self._lanes) + number << _ID_BITS) + (bags.ids - later * height)
         keys, places = keys.unique(return_inverse=True)
         fetched, arrival = self._trade(keys, is_done=False)
-        return fetched, arrival, bags._replace(ids=places)
+        return fetched, arrival, features, bags._replace(ids=places)
 
     def serve(self) -> None:
         """Answer the other ranks' reads until every rank is here."""
@@ -84,25 +84,8 @@ def lookup_anywhere(tables: Sequence["DenseTable"], features: Sequence[Feature],
     fetches = [fetcher.start(reads, bags) for (fetcher, _), reads in away.items()]
     if at_home and out.numel():
         lookup([storage for storage, _ in at_home], [feature for _, feature in at_home], bags, out)
-    for ((_, width), reads), (fetched, arrival, places) in zip(away.items(), fetches, strict=True):
+    for ((_, width), reads), (fetched, arrival, moved, places) in zip(away.items(), fetches, strict=True):
         arrival.wait()
         rows = Storage("fetched rows", fetched.view(-1, width) if len(fetched) else fetched.new_zeros(1, width))
-        firsts = accumulate((feature.bags for _, feature in reads), initial=0)
-        moved = [Feature(first, *feature[1:]) for (_, feature), first in zip(reads, firsts, strict=False)]
         if out.numel():
             lookup([rows] * len(reads), moved, places, out)
-
-
-def _own_bags(features: Sequence[Feature], bags: Bags) -> tuple[Bags, list[int]]:
-    """The features' bags one after another, and how many ids each feature has."""
-    ids, offsets, weights = bags
-    spans = [(feature.first_bag, feature.first_bag + feature.bags) for feature in features]
-    if offsets is not None:
-        lengths = offsets.diff()
-        if (lengths < 0).any() or offsets[0] < 0 or offsets[-1] > len(ids):
-            raise ValueError(f"The offsets must never fall, and must stay within the {len(ids)} ids.")
-        lengths = torch.cat([lengths[start:end] for start, end in spans])
-        spans, offsets = offsets[torch.tensor(spans)].tolist(), F.pad(lengths.cumsum(0), (1, 0))
-    ids = torch.cat([ids[start:end] for start, end in spans])
-    weights = None if weights is None else torch.cat([weights.detach()[start:end] for start, end in spans])
-    return Bags(ids, offsets, weights), [end - start for start, end in spans]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from recframe_kernels.jagged import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 from recframe_kernels.ops.layout import Bags, Feature
+from recframe_kernels.tables.base import Kind, Options, Table
 from recframe_kernels.tables.dense import DenseTable
 from recframe_kernels.tables.init import Init
 from recframe_kernels.tables.reads import read, read_runs
@@ -25,6 +26,13 @@ class EmbeddingConfig:
     dtype: torch.dtype = torch.float32
     init: Init | None = None  # uniform within sqrt(1 / rows), if None
     seed: int | None = None  # drawn from torch's generator, if None
+    kind: Kind | None = None  # dense, if None
+
+    def build(self, device: torch.device | str = "cpu", deferred: bool = False) -> Table:
+        options = Options(init=self.init, seed=self.seed, dtype=self.dtype, device=device, deferred=deferred)
+        return (self.kind.build if self.kind else DenseTable)(
+            self.name, self.num_embeddings, self.embedding_dim, **options
+        )
 
 
 @dataclass(kw_only=True)
@@ -41,19 +49,7 @@ class _Collection(nn.Module):
         names = [config.name for config in configs]
         if not names or len(set(names)) < len(names):
             raise ValueError(f"A collection needs at least one table, and distinct names: {names}.")
-        tables = {
-            c.name: DenseTable(
-                c.name,
-                c.num_embeddings,
-                c.embedding_dim,
-                init=c.init,
-                seed=c.seed,
-                dtype=c.dtype,
-                device=device,
-                deferred=deferred,
-            )
-            for c in configs
-        }
+        tables = {config.name: config.build(device, deferred) for config in configs}
         # One entry per feature read, by table and then by the table's features.
         reads = [(config, feature) for config in configs for feature in config.feature_names or [config.name]]
         readers = Counter(feature for _, feature in reads)
@@ -110,7 +106,7 @@ class EmbeddingCollection(_Collection):
 
 
 def pool(
-    tables: Sequence[DenseTable],
+    tables: Sequence[Table],
     bags: Bags,
     batch_size: int,
     keys: tuple[int, ...] = (),

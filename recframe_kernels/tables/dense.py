@@ -1,7 +1,7 @@
 """The dense table: one stored row per id, two differentiable reads, and a gradient that waits for the optimizer."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self, Unpack
 
 import torch
 from torch import Tensor, nn
@@ -15,13 +15,14 @@ from recframe_kernels.sharding.gradients import GradientExchange
 from recframe_kernels.sharding.placement import Block, Placement
 from recframe_kernels.sharding.reads import Fetcher
 from recframe_kernels.sharding.tensor import RowSource, ShardedTensor, as_state, pieces_of, row_ranges
-from recframe_kernels.tables.init import Init, fill, inverse_sqrt_uniform
-from recframe_kernels.tables.reads import read
+from recframe_kernels.tables.base import Options, Table
+from recframe_kernels.tables.init import fill
+from recframe_kernels.tables.request import Request, Spans
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
-class DenseTable(nn.Module):
+class DenseTable(Table):
     """`table(ids)` and `table.rows()` give float32 rows. A `TableOptimizer` merges their gradients into one step.
     A table that has none fills an ordinary dense `.grad`, which any torch optimizer can use.
 
@@ -32,37 +33,28 @@ class DenseTable(nn.Module):
     still take the table's ids, while `weight` and `storage` are the block's.
     """
 
+    kind, is_dense = "dense", True
+
     def __init__(
-        self,
-        name: str,
-        num_embeddings: int,
-        embedding_dim: int,
-        *,
-        init: Init | None = None,
-        seed: int | None = None,
-        dtype: torch.dtype = torch.float32,
-        device: torch.device | str = "cpu",
-        deferred: bool = False,
+        self, name: str, num_embeddings: int, embedding_dim: int, *, role: str = "", **options: Unpack[Options]
     ) -> None:
-        super().__init__()
-        if not 0 < num_embeddings <= 2**32 or embedding_dim < 1:
-            raise ValueError(
-                f"Table {name!r} needs 1 to 2^32 rows and a positive dimension, not {num_embeddings} x {embedding_dim}."
-            )
-        self.name, self.num_embeddings, self.embedding_dim = name, num_embeddings, embedding_dim
+        """Inside a dynamic table, the `role` is "slots", which grow, or "cache". Their rows are not drawn."""
+        super().__init__(name, num_embeddings, embedding_dim, **options)
+        self.role, dtype, device = role, options.get("dtype", torch.float32), options.get("device", "cpu")
         if torch.device(device).type == "meta":
             raise ValueError(f"Table {name!r}: give the real device with deferred=True, in place of the meta device.")
-        self.init = init or inverse_sqrt_uniform(num_embeddings, embedding_dim)
-        self.seed = int(torch.randint(2**62, ())) if seed is None else seed
         weight = nn.Parameter(torch.empty(0, embedding_dim, dtype=self._checked(dtype), device=device))
         self._parameters["weight"], self.storage = weight, Storage(name, weight)
-        self.is_deferred, self.block = True, Block(range(num_embeddings), range(embedding_dim))
+        self.is_deferred, self.block = (
+            True,
+            Block(range(1 if role == "slots" else num_embeddings), range(embedding_dim)),
+        )
         self.placement: Placement | None = None
         self.fetcher: Fetcher | None = None  # unless every row is here
         self.exchange: GradientExchange | None = None
         self._contributions: list[Contribution] = []
         self._versions: list[int] = []  # of the contributions' gradient tensors
-        if not deferred:
+        if not options.get("deferred"):
             self.build()
 
     def build(self) -> None:
@@ -81,10 +73,17 @@ class DenseTable(nn.Module):
         self.settle()
         return self.storage.weight
 
-    def forward(self, ids: Tensor) -> Tensor:
-        """[*ids.shape, dim]."""
-        dim = self.embedding_dim
-        return read([self], [Feature(0, ids.numel(), 0, dim)], Bags(ids), (*ids.shape, dim))
+    @property
+    def device(self) -> torch.device:
+        return self.storage.weight.device
+
+    @property
+    def nbytes(self) -> int:
+        return self.num_embeddings * self.embedding_dim * self.storage.weight.element_size()
+
+    @classmethod
+    def resolve(cls, reads: Mapping[Any, Spans], request: Request) -> None:
+        request.sources.update(zip(reads, reads, strict=True))
 
     def rows(self, start: int = 0, end: int | None = None) -> Tensor:
         """[end - start, dim]; by default the whole table, which must then not be changed in place."""
@@ -162,24 +161,52 @@ class DenseTable(nn.Module):
             moment[rows] *= (storage.clock.host[beta] ** skipped).float()
         storage.last_step[rows] = storage.clock.now
 
-    def load_block(self, target: Tensor, source: RowSource | ShardedTensor, what: str) -> None:
-        """Fill `target`, the block's rows or their state, from a value for the whole table."""
-        shape = (self.num_embeddings, self.embedding_dim)[: target.dim()]
-        if tuple(source.shape) != shape:
-            raise ValueError(f"Table {self.name!r}: {what} has shape {shape}, but was saved as {tuple(source.shape)}.")
+    def load_block(self, target: Tensor, source: RowSource | ShardedTensor, what: str, in_part: bool = False) -> None:
+        """Fill `target`, the block's rows or their state, from a value for the whole table, or for its first rows."""
+        if not ((in_part or self.role == "slots") and source.shape[1:] == (self.embedding_dim,)[: target.dim() - 1]):
+            self.check_shape(source, what, target.dim())
         for rows, values in pieces_of(source, self.block):
             target[rows] = values.detach()
 
-    def extra_repr(self) -> str:
-        return f"{self.name!r}, {self.num_embeddings}, {self.embedding_dim}, {self.storage.weight.dtype}"
+    def tensors(self) -> dict[str, Tensor]:
+        """The block's rows as stored, and their optimizer state."""
+        self.build()
+        found = {name: getattr(self.storage, name) for name in ("weight", "momentum", "square", "last_step")}
+        return {name: tensor.data for name, tensor in found.items() if tensor is not None}
+
+    def reserve(self, rows: int) -> None:
+        """Grow slots to at least so many. A shard has all its rows from the start."""
+        if self.placement or rows <= len(self.block.rows):
+            return
+        size = min(self.num_embeddings, 1 << (rows - 1).bit_length())
+        for name, old in self.tensors().items():
+            new = memory.zeros((size, *old.shape[1:]), old.dtype, old.device)
+            new[: len(old)] = old
+            if name == "weight":
+                self.storage.weight.data = new
+            else:
+                setattr(self.storage, name, new)
+        self.block = self.block._replace(rows=range(size))
+
+    def start_rows(self, ids: Tensor, values: Tensor) -> None:
+        """Give some of the table's rows new values and fresh optimizer state."""
+        (rows, columns), storage = self.block, self.storage
+        is_own = (ids >= rows.start) & (ids < rows.stop)
+        fresh = {"square": storage.initial_square, "last_step": storage.clock and storage.clock.now, "momentum": 0}
+        own = (ids[is_own] - rows.start).to(self.device)
+        for name, tensor in self.tensors().items():
+            tensor[own] = values[is_own, columns.start : columns.stop].to(tensor) if name == "weight" else fresh[name]
+
+    def settings(self) -> str:
+        return str(self.storage.weight.dtype).removeprefix("torch.")
 
     def _allocate(self, source: RowSource | None) -> None:
         weight = self.storage.weight
         rows = memory.zeros(tuple(map(len, self.block)), weight.dtype, weight.device)
-        if source is None:
-            fill(rows, self.block, self.embedding_dim, self.init, self.seed)
-        else:
+        if source is not None:
             self.load_block(rows, source, "weight")
+        elif not self.role:
+            fill(rows, self.block, self.embedding_dim, self.init, self.seed)
         weight.data, self.storage.salt, self.is_deferred = rows, self.seed % 2**31, False
 
     def _checked(self, dtype: torch.dtype) -> torch.dtype:
@@ -209,7 +236,7 @@ class DenseTable(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         weight = self.weight.data  # settled, or the catch-up of the old rows would be applied to the new ones
         source = state_dict.get(prefix + "weight")
-        if source is not None and (self.placement or not isinstance(source, Tensor)):
+        if source is not None and (self.placement or self.role or not isinstance(source, Tensor)):
             self.load_block(weight, source, "weight")
             state_dict = {**state_dict, prefix + "weight": weight}
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
@@ -224,6 +251,7 @@ class DenseTable(nn.Module):
 
 
 def tables_in(modules: nn.Module | Iterable[nn.Module]) -> list[DenseTable]:
+    """Every dense table, those inside other kinds too."""
     root = modules if isinstance(modules, nn.Module) else nn.ModuleList(modules)
     return [module for module in root.modules() if isinstance(module, DenseTable)]
 

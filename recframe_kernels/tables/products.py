@@ -7,14 +7,17 @@ from torch import Tensor
 
 from recframe_kernels.ops.layout import Bags, Contribution, Feature
 from recframe_kernels.ops.row_dots import row_dots
+from recframe_kernels.tables.base import Table
 from recframe_kernels.tables.dense import DenseTable
 from recframe_kernels.tables.reads import anchor, flat_ids, lookup_tables
 
 
-def row_products(left: DenseTable, left_ids: Tensor, right: DenseTable, *right_ids: Tensor) -> tuple[Tensor, ...]:
+def row_products(left: Table, left_ids: Tensor, right: Table, *right_ids: Tensor) -> tuple[Tensor, ...]:
     """`(left(left_ids) * right(ids)).sum(1)` for each of `right_ids`, all of one length, in one lookup."""
     if left.embedding_dim != right.embedding_dim:
         raise ValueError(f"Tables {left.name!r} and {right.name!r} differ in dimension.")
+    if not (left.is_dense and right.is_dense):
+        return (left(left_ids) * right(torch.stack(right_ids))).sum(2).unbind()
     ids = flat_ids(torch.stack([left_ids, *right_ids]), [left])
     return _RowProducts.apply(anchor([left, right]), left, right, ids, len(right_ids))
 

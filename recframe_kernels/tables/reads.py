@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -10,26 +11,86 @@ import torch
 from torch import Tensor
 
 from recframe_kernels import memory
-from recframe_kernels.ops.layout import Bags, Contribution, Feature
+from recframe_kernels.ops.bags import id_spans, own_bags
+from recframe_kernels.ops.layout import Bags, Contribution, Feature, Gradient, Storage
 from recframe_kernels.ops.lookup import lookup
 from recframe_kernels.ops.lookup.reference import feature_view, members
+from recframe_kernels.ops.update import sum_duplicates
 from recframe_kernels.sharding.reads import lookup_anywhere
+from recframe_kernels.tables.request import Request, Spans
 
 if TYPE_CHECKING:
+    from recframe_kernels.tables.base import Table
     from recframe_kernels.tables.dense import DenseTable
 
 
-def read(tables: Sequence[DenseTable], features: Sequence[Feature], bags: Bags, shape: Sequence[int]) -> Tensor:
+def read(tables: Sequence[Table], features: Sequence[Feature], bags: Bags, shape: Sequence[int]) -> Tensor:
     """`lookup`, differentiable in the tables and in the bags' weights, for ids of any integer dtype and strides."""
     ids, offsets, weights = bags
-    bags = Bags(flat_ids(ids, tables), offsets if offsets is None else offsets.long().contiguous())
-    weights = None if weights is None else weights.float().contiguous()
-    return _Read.apply(anchor(tables), weights, tables, features, bags, shape)
+    offsets = None if offsets is None else offsets.long().contiguous()
+    bags = Bags(flat_ids(ids, tables), offsets, None if weights is None else weights.float().contiguous())
+    sources: Sequence[Any] = tables
+    computed: list[Tensor] = []
+    if not all(table.is_dense for table in tables):
+        may_be_direct = len(set(map(type, tables))) == 1 and not (weights is not None and weights.requires_grad)
+        if may_be_direct and (result := tables[0].read_directly(tables, features, bags, shape)) is not None:
+            return result
+        sources, features, bags = _resolved(tables, features, bags)
+        computed = [source.rows for source in dict.fromkeys(sources) if isinstance(source, _Computed)]
+    return _Read.apply(anchor(sources), bags.weights, sources, features, bags._replace(weights=None), shape, *computed)
 
 
-def read_runs(tables: Sequence[DenseTable], ids: Tensor, runs: Sequence[tuple[int, int]]) -> tuple[Tensor, ...]:
-    """`tables[i](ids[start:end])` for each run (start, end), in one launch."""
+def read_runs(tables: Sequence[Table], ids: Tensor, runs: Sequence[tuple[int, int]]) -> tuple[Tensor, ...]:
+    """`tables[i](ids[start:end])` for each run (start, end); for dense tables in one launch."""
+    if not all(table.is_dense for table in tables):
+        return tuple(table(ids[start:end]) for table, (start, end) in zip(tables, runs, strict=True))
     return _ReadRuns.apply(anchor(tables), tables, flat_ids(ids, tables), runs)
+
+
+def _resolved(
+    tables: Sequence[Table], features: Sequence[Feature], bags: Bags
+) -> tuple[list[Any], Sequence[Feature], Bags]:
+    """The same read as one of plain rows."""
+    if bags.ids.device != tables[0].device:
+        raise ValueError(f"The ids are on {bags.ids.device}, but table {tables[0].name!r} is on {tables[0].device}.")
+    if len({feature.first_bag for feature in features}) < len(features):  # each table needs its own places
+        bags, features = own_bags(features, bags)
+    by_kind: dict[type[Table], dict[Table, Spans]] = defaultdict(lambda: defaultdict(list))
+    for table, span in zip(tables, id_spans(features, bags), strict=True):
+        by_kind[type(table)][table].append(span)
+    request = Request(bags.ids, bags.ids.clone())
+    for kind, reads in by_kind.items():
+        kind.resolve(reads, request)
+    sources = {t: _Computed(t.name, rows) if isinstance(rows, Tensor) else rows for t, rows in request.sources.items()}
+    weights = bags.weights if request.kept is None else request.kept * (1 if bags.weights is None else bags.weights)
+    return [sources[table] for table in tables], features, Bags(request.places, bags.offsets, weights)
+
+
+class _Computed:
+    """Rows that a kind has computed for one read, in the place of a dense table."""
+
+    fetcher, is_deferred = None, False
+
+    def __init__(self, name: str, rows: Tensor) -> None:
+        self.rows, self.embedding_dim = rows.float().contiguous(), rows.shape[1]
+        self.storage = Storage(name, self.rows.detach() if len(rows) else self.rows.new_zeros(1, rows.shape[1]))
+        self._count, self._parts = len(rows), list[Contribution]()
+
+    def __call__(self, places: Tensor) -> Tensor:
+        return self.storage.weight[places]
+
+    def build(self) -> None:
+        pass
+
+    def contribute(self, part: Contribution) -> None:
+        self._parts.append(part)
+
+    @staticmethod
+    def gradients(sources: Sequence[_Computed]) -> list[Tensor]:
+        summed = sum_duplicates([Gradient(source.storage, source._parts, every_row=True) for source in sources])
+        for source in sources:
+            source._parts = []
+        return [sums[: source._count] for source, (_, sums) in zip(sources, summed, strict=True)]
 
 
 def lookup_tables(
@@ -45,13 +106,13 @@ def lookup_tables(
     return out
 
 
-def flat_ids(ids: Tensor, tables: Sequence[DenseTable]) -> Tensor:
+def flat_ids(ids: Tensor, tables: Sequence[Table]) -> Tensor:
     if ids.is_floating_point() and ids.numel():
         raise TypeError(f"Table {tables[0].name!r} takes integer ids, not {ids.dtype}.")
     return ids.long().contiguous().view(-1)
 
 
-def anchor(tables: Sequence[DenseTable]) -> Tensor | None:
+def anchor(tables: Sequence[Any]) -> Tensor | None:
     """One trainable weight, which is enough to make autograd call backward."""
     return next((table.storage.weight for table in tables if table.storage.weight.requires_grad), None)
 
@@ -66,6 +127,7 @@ class _Read(torch.autograd.Function):
         features: Sequence[Feature],
         bags: Bags,
         shape: Sequence[int],
+        *computed: Tensor,
     ) -> Tensor:
         ctx.tables, ctx.features = tables, features
         ctx.save_for_backward(bags.ids, bags.offsets, weights)
@@ -90,7 +152,8 @@ class _Read(torch.autograd.Function):
                 span, bag, scale = members(bags._replace(weights=None), feature)
                 per_id = feature_view(gradient, feature, table.embedding_dim)[bag]
                 weights_gradient[span] += scale * (per_id * table(bags.ids[span])).sum(1)
-        return None, weights_gradient, None, None, None, None
+        computed = [table for table in dict.fromkeys(ctx.tables) if type(table) is _Computed]
+        return None, weights_gradient, None, None, None, None, *(_Computed.gradients(computed) if computed else ())
 
 
 class _ReadRuns(torch.autograd.Function):

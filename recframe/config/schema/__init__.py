@@ -4,6 +4,7 @@ from recframe.config.schema.data import Columns, Features, Files, Filters, Knowl
 from recframe.config.schema.environment import Environment
 from recframe.config.schema.evaluation import Evaluation
 from recframe.config.schema.processes import Launch, Sharding
+from recframe.config.schema.tables import Tables
 from recframe.config.schema.training import Training
 from recframe.config.settings import Settings
 
@@ -12,6 +13,7 @@ TOPICS: dict[str, type[Settings]] = {
     "Launch": Launch,
     "Sharding": Sharding,
     "Training": Training,
+    "Tables": Tables,
     "Evaluation": Evaluation,
     "Data files": Files,
     "Columns": Columns,

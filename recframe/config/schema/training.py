@@ -50,11 +50,6 @@ class Clipping(Settings):
     norm_type: float = Field(2.0, gt=0, allow_inf_nan=True, description="The norm's order; `inf` is allowed.")
 
 
-class Table(Settings):
-    kind: Literal["dense"] = Field(description="How the table stores its rows.")
-    dtype: Literal["float32", "bfloat16", "float16"] = Field(description="The precision of its weights.")
-
-
 class Training(Settings):
     epochs: int = Field(ge=1, description="The most epochs to train. Closed-form models are fitted once.")
     max_steps: int | None = Field(ge=1, description="Stop after this many optimizer steps.")
@@ -81,9 +76,6 @@ class Training(Settings):
     enable_amp: bool = Field(description="Train in mixed precision.")
     enable_scaler: bool = Field(description="Scale the loss, so that float16 gradients do not underflow.")
     step_replay: bool = Field(description="On a GPU, replay training steps as CUDA graphs.")
-    embedding_tables: dict[str, Table] = Field(
-        description="The tables' storage: a `default` entry, and entries by field name that override parts of it."
-    )
     loss_decimal_place: int = Field(ge=0, description="Decimals of the logged loss.")
 
     @field_validator("train_neg_sample_args", mode="before")
@@ -91,10 +83,3 @@ class Training(Settings):
     def _none_is_off(cls, value: Any) -> Any:
         # RecBole's other way to turn negatives off.
         return None if isinstance(value, dict) and value.get("distribution") in (None, "none") else value
-
-    @field_validator("embedding_tables", mode="before")
-    @classmethod
-    def _inherit_default(cls, tables: Any) -> Any:
-        if not (isinstance(tables, dict) and all(isinstance(entry, dict) for entry in tables.values())):
-            raise ValueError("write an entry per table, such as {default: {dtype: bfloat16}}")
-        return {name: tables.get("default", {}) | entry for name, entry in tables.items()}

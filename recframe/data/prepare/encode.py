@@ -1,9 +1,14 @@
 """Turn the reader's codes into ids: 0 is the pad, and the others follow in order of first appearance."""
 
+from collections.abc import Iterable
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recframe.data.arrays import first_appearances, occurs, positions_in
-from recframe.data.prepare.arrow import take
+from recframe.data.catalog import Catalog
+from recframe.data.prepare.arrow import take, to_numpy
 from recframe.data.prepare.tables import Cells, Data, in_threads, num_rows
 
 
@@ -66,3 +71,19 @@ def encode_features(data: Data, shown: dict[str, np.ndarray]) -> None:
         data.num_seen[space] = len(seen)
 
     in_threads(encode, set(data.tokens) - set(id_spaces(data)))
+
+
+def inherit_ids(data: Data, earlier: Catalog, spaces: Iterable[str]) -> None:
+    """Put first the tokens that had a row in earlier data, under their old ids, whether or not they still occur."""
+    for space in earlier.spaces.keys() & spaces:
+        vocabulary, tokens = earlier.spaces[space], data.tokens[space]
+        buffers = (pa.py_buffer(part.numpy()) for part in (vocabulary.utf8.offsets, vocabulary.utf8.values))
+        old = pa.LargeStringArray.from_buffers(vocabulary.num_seen, *buffers)
+        ids = np.concatenate([[0], to_numpy(pc.fill_null(pc.index_in(tokens[1:], old[1:]), -1)) + 1]).astype(np.int32)
+        new = np.flatnonzero(ids == 0)[1:]
+        ids[new] = len(old) + np.arange(len(new))
+        for _, cells in data.columns_of(space):
+            cells.values = ids.take(cells.values)
+        data.tokens[space] = pa.concat_arrays([tokens[:1], old[1:], take(tokens, new)])
+        if space in data.num_seen:
+            data.num_seen[space] = len(old) + int((new < data.num_seen[space]).sum())

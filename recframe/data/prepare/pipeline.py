@@ -12,6 +12,7 @@ from torch import Tensor
 from recframe.config.errors import DataError
 from recframe.data.arrays import distinct_by_row, occurs
 from recframe.data.cache import Entry
+from recframe.data.catalog import Catalog
 from recframe.data.packing import PARTS, REST, pack
 from recframe.data.prepare import encode, graph, transforms
 from recframe.data.prepare.arrow import strings, system_allocator, utf8_bytes
@@ -25,12 +26,18 @@ from recframe.data.vocabulary import PAD
 
 
 @system_allocator()
-def prepare(spec: DataSpec, files: dict[str, list[Path]], hashes: dict[str, str]) -> Entry:
+def prepare(
+    spec: DataSpec, files: dict[str, list[Path]], hashes: dict[str, str], earlier: Catalog | None = None
+) -> Entry:
+    if earlier and spec.has_graph:
+        raise DataError("Training cannot continue on a knowledge graph, whose entities are numbered after the items")
     data = read(spec, files)
     filter_rows(data)
     if spec.has_graph:
         graph.filter_graph(data)
     encode.encode_ids(data)
+    if earlier:
+        encode.inherit_ids(data, earlier, encode.id_spaces(data))
     if spec.has_graph:
         graph.merge_items_and_entities(data)
         graph.add_relations(data)
@@ -46,9 +53,11 @@ def prepare(spec: DataSpec, files: dict[str, list[Path]], hashes: dict[str, str]
     transforms.check_named_fields(data)
     shown = encode.training_rows(data, sequences[0].events if sequences else parts[0])
     encode.encode_features(data, shown)
-    transforms.transform_floats(data, shown)
+    transforms.transform_floats(data, shown, earlier.meta["transforms"] if earlier else {})
+    if earlier:
+        encode.inherit_ids(data, earlier, data.tokens.keys() - encode.id_spaces(data))
 
-    meta = _metadata(data) | {"files": hashes}
+    meta = _metadata(data) | {"files": hashes, "continued": earlier is not None}
     tensors = _shared_tensors(data) | _index_tensors(data, parts, sequences)
     tensors |= _row_tensors(data, tensors["positions"].numpy(), parts, sequences)
     return meta, tensors

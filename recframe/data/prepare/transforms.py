@@ -39,14 +39,15 @@ def check_named_fields(data: Data) -> None:
             )
 
 
-def transform_floats(data: Data, shown: dict[str, np.ndarray]) -> None:
+def transform_floats(data: Data, shown: dict[str, np.ndarray], earlier: dict[str, Any]) -> None:
+    """`earlier` is what was fitted to older data. Its scales and buckets stay, since a model has learnt on them."""
     places = [
         (suffix, field)
         for suffix, table in data.tables.items()
         for field, cells in table.items()
         if not cells.is_token and field != PART
     ]
-    results = in_threads(lambda place: _transform(data, shown, *place), places)
+    results = in_threads(lambda place: _transform(data, shown, *place, earlier.get(place[1], {})), places)
     for (_, field), fitted in zip(places, results, strict=True):
         data.transforms[field] = data.transforms.get(field, {}) | fitted
         if count := fitted["filled"]:
@@ -54,7 +55,9 @@ def transform_floats(data: Data, shown: dict[str, np.ndarray]) -> None:
             data.notes.append((logging.INFO, text))
 
 
-def _transform(data: Data, shown: dict[str, np.ndarray], suffix: str, field: str) -> dict[str, Any]:
+def _transform(
+    data: Data, shown: dict[str, np.ndarray], suffix: str, field: str, earlier: dict[str, Any]
+) -> dict[str, Any]:
     """Fill, scale and bucket one column in place; return what was fitted."""
     spec, cells, rows = data.spec, data.tables[suffix][field], shown[suffix]
     training = cells.take(rows)
@@ -69,6 +72,8 @@ def _transform(data: Data, shown: dict[str, np.ndarray], suffix: str, field: str
     fitted["filled"] = int(np.count_nonzero(is_missing)) - is_pad_row
 
     low, high = known.min(), known.max()
+    if span := earlier.get("scale") or earlier.get("buckets"):
+        low, high = np.array([span["min"], span["max"]]).astype(known.dtype)
     is_binary_label = field == spec.LABEL_FIELD and np.isin(known, (0, 1)).all()
     if field in (spec.normalize_field or []) or (spec.normalize_all and not is_binary_label):
         fitted["scale"] = {"min": low.item(), "max": high.item()}

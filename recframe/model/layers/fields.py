@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recframe.data.interaction import Interaction
-from recframe_kernels import DenseTable
+from recframe_kernels import Table
 from recframe_kernels.ops.layout import Bags
 from recframe_kernels.tables.collections import pool
 
@@ -20,7 +20,7 @@ class TokenEmbedding(nn.Module):
 
     unknown_ids: Tensor
 
-    def __init__(self, tables: Mapping[str, DenseTable], dim: int, pooling: str = "mean") -> None:
+    def __init__(self, tables: Mapping[str, Table], dim: int, pooling: str = "mean") -> None:
         super().__init__()
         self.fields, self.dim, self.pooling = list(tables), dim, pooling
         self.tables = nn.ModuleList(tables.values())

@@ -17,5 +17,10 @@ def lookup(tables: Sequence[Storage], features: Sequence[Feature], bags: Bags, o
     device = tables[0].weight.device
     if bags.ids.device != device:
         raise ValueError(f"The ids are on {bags.ids.device}, but table {tables[0].name!r} is on {device}.")
-    implementation("lookup", device).lookup(tables, features, bags, out)
+    engines = dict.fromkeys(table.engine for table in tables)
+    for engine in engines:
+        own = tables, features
+        if len(engines) > 1:
+            own = tuple(zip(*(pair for pair in zip(*own, strict=True) if pair[0].engine is engine), strict=True))  # type: ignore[assignment]
+        (engine or implementation("lookup", device)).lookup(*own, bags, out)
     return out

@@ -11,6 +11,8 @@ from recframe_kernels.ops.cpu_rows import (
     AHEAD,
     LINE,
     Table,
+    are_ascending,
+    are_within,
     catch_up,
     catch_up_terms,
     factor,
@@ -28,7 +30,7 @@ from recframe_kernels.ops.jit import (
     share,
     share_of_lists,
 )
-from recframe_kernels.ops.layout import SALT, Bags, Feature, Storage, address, bad_id
+from recframe_kernels.ops.layout import SALT, Bags, Feature, Storage, address, fault_in
 from recframe_kernels.ops.simd import LANES, first_lane, full, load, pointer, prefetch, store
 
 _FEATURE = SALT + 1  # a job is a table's description followed by a Feature
@@ -42,16 +44,7 @@ def lookup(tables: Sequence[Storage], features: Sequence[Feature], bags: Bags, o
     for dtype, flat in jobs.items():
         described = np.array(flat, np.int64).reshape(-1, _FEATURE + len(Feature._fields))
         if launch(_lookup, described, ELEMENT_OF[dtype], *memory):
-            raise _fault(tables, features, bags)
-
-
-def _fault(tables: Sequence[Storage], features: Sequence[Feature], bags: Bags) -> Exception:
-    for table, feature in zip(tables, features, strict=True):
-        start, end = feature.first_bag, feature.first_bag + feature.bags
-        ids = bags.ids[start:end] if bags.offsets is None else bags.ids[bags.offsets[start] : bags.offsets[end]]
-        if len(outside := ids[(ids < 0) | (ids >= len(table.weight))]):
-            return bad_id(table, int(outside[0]))
-    return ValueError(f"The offsets must never fall, and must stay within the {len(bags.ids)} ids.")
+            raise fault_in([(table.name, len(table.weight)) for table in tables], features, bags)
 
 
 @parallel_kernel
@@ -93,11 +86,11 @@ def _lookup_share(
         low, high = share(bags, part, parts)
         start, end = first + low, first + high
         if offsets_address:
-            if not _ascending(offsets, first, first + bags, count):
+            if not are_ascending(offsets, first, first + bags, count):
                 return 1
             low, high = share_of_lists(offsets, first, bags, 1, part, parts)
             start, end = offsets[first + low], offsets[first + high]
-        if end > count or not _within(ids, start, end, table.rows):
+        if end > count or not are_within(ids, start, end, table.rows):
             return 1
         last = end - 1
         for bag in range(low, high):
@@ -114,22 +107,6 @@ def _lookup_share(
                     store(out, at + column, left, load(out, at + column, left) / (end - start))
             start = end
     return 0
-
-
-@inlined
-def _ascending(offsets: Any, first: int, last: int, count: int) -> bool:
-    ascending = offsets[first] >= 0 and offsets[last] <= count
-    for k in range(first, last):
-        ascending &= offsets[k] <= offsets[k + 1]
-    return ascending
-
-
-@inlined
-def _within(ids: Any, start: int, end: int, rows: int) -> bool:
-    largest = np.uint64(0)
-    for k in range(start, end):
-        largest = max(largest, np.uint64(ids[k]))
-    return bool(largest < np.uint64(rows))
 
 
 @inlined

@@ -1,7 +1,9 @@
 """The sparse optimizer step: sum each row's gradients in a fixed order, then update the row once."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,8 +28,12 @@ def update(rule: Rule, gradients: Sequence[Gradient], scale: Tensor | None = Non
     bfloat16 and float16 rows are rounded stochastically, by a hash of (salt, step, position), so that updates below
     their precision add up and runs still repeat.
     """
-    if gradients := [gradient for gradient in gradients if not gradient.is_empty]:
-        implementation("update", gradients[0].table.weight.device).update(rule, gradients, scale)
+    by_engine: dict[Any, list[Gradient]] = defaultdict(list)
+    for gradient in gradients:
+        if not gradient.is_empty:
+            by_engine[gradient.table.engine].append(gradient)
+    for engine, own in by_engine.items():
+        (engine or implementation("update", own[0].table.weight.device)).update(rule, own, scale)
 
 
 def sum_duplicates(gradients: Sequence[Gradient]) -> list[tuple[Tensor, Tensor]]:

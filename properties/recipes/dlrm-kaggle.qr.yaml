@@ -1,0 +1,2 @@
+embedding_tables:
+  default: {kind: qr, collisions: 4, combine: mult}
