@@ -14,7 +14,7 @@ from benchmarks.workloads import CLICK_FLOATS, CLICK_ROWS, CLICK_TOKENS, DLRM_KA
 
 
 def prepare(row: Row, data: Path, scratch: Path) -> None:
-    if not isinstance(row.work, Run) or row.work is DLRM_KAGGLE:
+    if not isinstance(row.work, Run) or row.work.dataset == DLRM_KAGGLE.dataset:
         return  # these sides generate their batches
     name = row.work.dataset
     if name == "clicks":

@@ -66,7 +66,7 @@ def run_recframe(
         init_logger()
         source = resume or continue_from
         start = Checkpoint(source, "last" if resume else "best", shared=True) if source else None
-        stored = start and start.index["config"]
+        stored = start.index["config"] if start else None
         config = Config(model, dataset, files, given, command_line=words, stored=stored)
         init_logger(config)
         return _run(config, saved, True, start, resume)
@@ -155,7 +155,7 @@ def _run(
     Evaluator(config)  # so that a wrong metric is refused before the data loads
     check_trainable(config)
     with held_log() as early_records:
-        dataset = create_dataset(config, start and (inherited_catalog if resume else catalog_of)(start))
+        dataset = create_dataset(config, (inherited_catalog if resume else catalog_of)(start) if start else None)
         train_data, valid_data, test_data = data_preparation(config, dataset)
         say("%s", dataset)
         model = _build_model(config, train_data.dataset)

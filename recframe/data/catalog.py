@@ -75,9 +75,16 @@ class Catalog:
             self._interactions[table] = self.to_interaction(self.tables[table])
         return self._interactions.get(table)
 
+    def growth(self) -> dict[str, int]:
+        """For data that continues older data, the ids that each token field has gained since the oldest."""
+        first, now = self.meta.get("first_seen", {}), self.meta["num_seen"]
+        spaces = {name: field["space"] for name, field in self.meta["fields"].items()}
+        return {name: now[space] - first[space] for name, space in spaces.items() if space in first}
+
     def digest(self) -> str:
         """A hash of what later data inherits: the vocabularies and the transforms."""
-        digest = hashlib.sha256(json.dumps([self.meta["num_seen"], self.meta["transforms"]], sort_keys=True).encode())
+        inherited = [self.meta.get(key) for key in ("num_seen", "first_seen", "transforms")]
+        digest = hashlib.sha256(json.dumps(inherited, sort_keys=True).encode())
         for _, vocabulary in sorted(self.spaces.items()):
             digest.update(vocabulary.utf8.offsets.numpy().data)
             digest.update(vocabulary.utf8.values.numpy().data)

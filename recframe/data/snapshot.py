@@ -16,7 +16,7 @@ from recframe.data.ragged import Ragged
 def fingerprint(dataset: Dataset) -> dict[str, Any]:
     """The files' hashes and the settings that shaped the data. Equal fingerprints mean equal ids and splits."""
     meta = dataset.catalog.meta
-    return {**meta["files"], **meta["spec"], **({"continued": True} if meta.get("continued") else {})}
+    return {**meta["files"], **meta["spec"], **({"continued": True} if "first_seen" in meta else {})}
 
 
 @dataclass(frozen=True)

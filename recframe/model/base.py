@@ -75,7 +75,8 @@ class AbstractRecommender(nn.Module):
         name, rows = f"{field}:{role}" if role else field, rows or self._dataset.num(field)
         if any(isinstance(table, Table) and table.name == name for table in self.modules()):
             raise ValueError(f"{type(self).__name__} already has a table {name!r}; give this one a role.")
-        kind = kind_for(self._config, field, rows, self.field_sizes())
+        growth = self._dataset.catalog.growth() if isinstance(self._dataset, Dataset) else {}
+        kind = kind_for(self._config, field, dim, self.field_sizes() | {field: rows}, growth)
         return (kind.build if kind else DenseTable)(
             name,
             rows,

@@ -192,7 +192,11 @@ class DenseTable(Table):
         """Give some of the table's rows new values and fresh optimizer state."""
         (rows, columns), storage = self.block, self.storage
         is_own = (ids >= rows.start) & (ids < rows.stop)
-        fresh = {"square": storage.initial_square, "last_step": storage.clock and storage.clock.now, "momentum": 0}
+        fresh = {
+            "square": storage.initial_square,
+            "last_step": storage.clock.now if storage.clock else 0,
+            "momentum": 0,
+        }
         own = (ids[is_own] - rows.start).to(self.device)
         for name, tensor in self.tensors().items():
             tensor[own] = values[is_own, columns.start : columns.stop].to(tensor) if name == "weight" else fresh[name]

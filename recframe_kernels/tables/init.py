@@ -91,7 +91,7 @@ def rows_of_keys(keys: np.ndarray, dim: int, init: Init, seed: int) -> torch.Ten
     )
     rows = init.quantile(torch.from_numpy((bits >> np.uint64(41)).astype(np.float32)).add_(0.5).mul_(2.0**-23))
     if isinstance(init, ZeroRows):
-        rows[np.isin(keys, init.rows)] = 0
+        rows[torch.from_numpy(np.isin(keys, init.rows))] = 0
     return rows
 
 

@@ -25,7 +25,7 @@ class MixedDim:
             raise ValueError(f"MixedDim needs a positive dim, and an alpha of 0 or more; got {self}.")
 
     def build(self, name: str, rows: int, dim: int, **options: Unpack[Options]) -> Table:
-        narrow = self.dim or 2 ** max(1, round(math.log2(dim * (_ROWS_AT_FULL_WIDTH / rows) ** self.alpha)))
+        narrow = self.dim or 2 ** max(1, int(math.log2(dim * (_ROWS_AT_FULL_WIDTH / rows) ** self.alpha)))
         if narrow * (rows + dim) >= rows * dim:
             return DenseTable(name, rows, dim, **options)
         return MixedDimTable(name, rows, dim, narrow, **options)

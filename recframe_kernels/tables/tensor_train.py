@@ -17,6 +17,7 @@ from recframe_kernels.tables.dynamic import Dynamic
 from recframe_kernels.tables.init import Normal
 
 _READS_TO_BE_HOT = 8
+_LEAST_TRAINED_SIZE = 0.03  # of a row's values; rows that start smaller soon grow to about this
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class TensorTrain:
 
     def build(self, name: str, rows: int, dim: int, **options: Unpack[Options]) -> Table:
         shape = self.shape(rows, dim)
-        if sum(map(math.prod, zip(shape.rows, shape.widths, strict=True))) + self.cache * dim >= rows * dim:
+        if sum(map(math.prod, zip(shape.rows, shape.widths, strict=True))) + self.cache * dim > rows * dim / 2:
             return DenseTable(name, rows, dim, **options)
         return TensorTrainTable(name, rows, dim, shape, self.cache, **options)
 
@@ -61,15 +62,20 @@ class TensorTrainTable(ComputedTable):
     """It also loads a dense table's `weight`, which it approximates."""
 
     kind = "tensor_train"
+    gain: Tensor
 
     def __init__(self, name: str, rows: int, dim: int, shape: Shape, cache: int, **options: Unpack[Options]) -> None:
         super().__init__(name, rows, dim, **options)
-        # An entry is the sum of prod(ranks) products of one value from each core.
-        self.shape, init = shape, Normal((self.init.variance / math.prod(shape.ranks)) ** (0.5 / len(shape.rows)))
-        self._cores = [
-            DenseTable(f"{name}:core{k}", height, width, **self._part(options, k, init))
-            for k, (height, width) in enumerate(zip(shape.rows, shape.widths, strict=True))
-        ]
+        self.shape, sizes = shape, list(enumerate(zip(shape.rows, shape.widths, strict=True)))
+        # The gain makes the cores' values as large as the rows'. Without it they would be several times larger, and
+        # would learn that much more slowly than a dense table does at the same rate.
+        usual = max(_LEAST_TRAINED_SIZE, math.sqrt(self.init.variance))
+        gain = usual ** (1 - len(sizes)) / math.sqrt(math.prod(shape.ranks))
+        self.register_buffer("gain", torch.tensor(gain, device=options.get("device", "cpu")))
+        # The variance of a product of small cores is far from its expectation, so it is measured on the very draws.
+        drawn = [DenseTable(name, *size, init=Normal(1), seed=self.seed + k).weight.detach() for k, size in sizes]
+        init = Normal((self.init.variance / gain**2 / _mean_square(drawn, shape)) ** (0.5 / len(sizes)))
+        self._cores = [DenseTable(f"{name}:core{k}", *size, **self._part(options, k, init)) for k, size in sizes]
         self.cores, self.cache = nn.ModuleList(self._cores), None
         if cache:
             hottest = Dynamic(capacity=cache, eviction="lfu", admit_after=_READS_TO_BE_HOT)
@@ -79,17 +85,21 @@ class TensorTrainTable(ComputedTable):
     @classmethod
     def compute_all(cls, tables: Sequence[Any], ids: Sequence[Tensor]) -> Sequence[Tensor]:
         pairs = list(zip(tables, ids, strict=True))
-        results = train_rows([Train(table.shape, [core.rows() for core in table._cores], own) for table, own in pairs])
+        results = train_rows([Train(table.shape, table._scaled_cores(), own) for table, own in pairs])
         return [rows if t.cache is None else rows + t.cache(own) for (t, own), rows in zip(pairs, results, strict=True)]
 
     def settings(self) -> str:
         rows, columns, ranks = ("×".join(map(str, part)) for part in (*self.shape[:2], self.shape.ranks[1:-1]))
         return f"rows {rows}, columns {columns}, ranks {ranks}" + (", with a cache" if self.cache else "")
 
+    def _scaled_cores(self) -> list[Tensor]:
+        first, *others = (core.rows() for core in self._cores)
+        return [first * self.gain.float(), *others]
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         if (weight := state_dict.pop(prefix + "weight", None)) is not None:
             self.check_shape(weight, "weight")
-            cores = decompose(weight[:].detach().float(), self.shape)
+            cores = decompose(weight[:].detach().float() / self.gain.item(), self.shape)
             state_dict |= self.state_dict(prefix=prefix) | {f"{prefix}cores.{k}.weight": c for k, c in enumerate(cores)}
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
@@ -107,6 +117,16 @@ def decompose(weight: Tensor, shape: Shape) -> list[Tensor]:
     cores.append(rest.view(shape.ranks[-2], shape.rows[-1], -1).permute(1, 2, 0).flatten(1))
     norms = torch.stack([core.norm() for core in cores])
     return cores if not norms.all() else [c * (norms.log().mean().exp() / n) for c, n in zip(cores, norms, strict=True)]
+
+
+def _mean_square(cores: Sequence[Tensor], shape: Shape) -> float:
+    """Of all entries of a train, without forming them."""
+    gram = torch.ones(1, 1, dtype=torch.float64)
+    for k, core in enumerate(cores[:-1]):
+        slices = core.double().view(shape.rows[k], shape.ranks[k], shape.columns[k], -1)
+        gram = torch.einsum("prqs,prqt->st", torch.einsum("ur,puqs->prqs", gram, slices), slices)
+    last = cores[-1].double().view(-1, shape.ranks[-2])
+    return ((last @ gram) * last).sum().item() / math.prod(shape.rows + shape.columns)
 
 
 def _prime_factors(number: int) -> list[int]:

@@ -160,17 +160,17 @@ def test_it_grows_as_needed_and_then_holds_its_memory_over_ten_times_its_capacit
     table, optimizer = dynamic(20_000, "adam", eviction="lfu", admit_after=2)
     table.dump()
     sizes, held = [], []
-    for number, keys in enumerate((torch.arange(240_000) * 0x9E3779B97F4A7C1).split(1000)):
+    for number, keys in enumerate((torch.arange(360_000) * 0x9E3779B97F4A7C1).split(1000)):
         step(table, optimizer, keys.repeat(2)[500:] if number % 2 else keys.repeat(2))
         sizes.append(len(table.slots.weight))
         if number == 30:
             tracemalloc.start()
-        if number in (60, 239):
+        if number in (100, 359):
             gc.collect()
             held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert sizes[0] == 1024 and set(sizes[30:]) == {20_001} and table.counts["evicted"] >= 160_000
-    assert held[1] - held[0] < 100_000  # 8 bytes for each key that passed would be 1.4 MB
+    assert sizes[0] == 1024 and set(sizes[30:]) == {20_001} and table.counts["evicted"] >= 200_000
+    assert held[1] - held[0] < 100_000  # 8 bytes for each key that passed would be 2 MB
 
 
 def test_what_a_cache_cannot_do_is_named():

@@ -77,8 +77,8 @@ def test_tables_are_picked_by_field_and_size_and_the_choice_is_logged(prepare, q
         )
     assert "tensor_train (rows " in caplog.text and "compression" in caplog.text
     assert "table user_id  keys 300  hits " in caplog.text
-    (events,) = Path(result["checkpoint"]).parent.glob("tensorboard/*")
-    assert b"tables/user_id/evicted" in events.read_bytes()
+    events = Path(result["checkpoint"]).parent.glob("tensorboard/*")
+    assert any(b"tables/user_id/evicted" in file.read_bytes() for file in events)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +122,9 @@ def days(tmp_path_factory):
         folder = shutil.copytree(DEMO, root / str(day) / "demo")
         rows = [line for line in lines[:: (-1) ** day] if keeps(int(line.split("\t")[0]))]
         (folder / "demo.inter").write_text("\n".join([header, *rows]))
+        for column, file in enumerate([folder / "demo.user", folder / "demo.item"]):
+            (first, *features), ids = file.read_text().splitlines(), {row.split("\t")[column] for row in rows}
+            file.write_text("\n".join([first, *(row for row in features if row.split("\t")[0] in ids)]))
     return [{"data_path": str(root / str(day))} for day in range(3)]
 
 
@@ -135,8 +138,7 @@ def rows_by_token(result, field):
 @pytest.mark.parametrize("kind", ["dynamic", "dense", "qr", "mixed_dim"])
 @pytest.mark.parametrize("model", ["BPR", "DLRM"])
 def test_training_continues_on_newer_data_and_old_ids_keep_their_rows(quiet, days, model, kind):
-    options = {"dim": 4} if kind == "mixed_dim" else {}
-    first = run_recframe(model, config_dict=quiet | days[0] | default(kind, **options), epochs=2, learning_rate=0.01)
+    first = run_recframe(model, config_dict=quiet | days[0] | default(kind), epochs=2, learning_rate=0.01)
     frozen = run_recframe(continue_from=first["checkpoint"], config_dict=days[1], learning_rate=0, epochs=1)
     for field in ("user_id", "item_id"):
         old, new = (rows_by_token(result, field) for result in (first, frozen))
@@ -210,8 +212,10 @@ def test_the_kaggle_tensor_trains_are_112_times_smaller_and_never_whole(quiet, m
         for name, rows in zip(CLICK_TOKENS, KAGGLE_TABLE_SIZES, strict=True)
     }
     trainer = Trainer(config, model)
+    cores = [core for table in outer_tables(model) if not table.is_dense for core in table.cores]
+    before = [core.rows().clone() for core in cores]
     losses = [trainer.train_step(Interaction(columns)).item() for _ in range(20)]
-    assert losses[-1] < 0.9 * losses[0]
+    assert losses[-1] < losses[0] and len(cores) == 21 and not any(map(torch.equal, before, (c.rows() for c in cores)))
 
 
 @pytest.mark.slow

@@ -198,7 +198,7 @@ class TestTensorTrain(Suite):
                 else core.view(rows[k], columns[k], -1, 1).transpose(1, 2)
             )
             product = torch.einsum("ijr,arbs->iajbs", product, core).flatten(0, 1).flatten(1, 2)
-        return product[:ROWS, :, 0]
+        return table.gain * product[:ROWS, :, 0]
 
 
 class TestTwoCores(TestTensorTrain):

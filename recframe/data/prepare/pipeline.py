@@ -57,7 +57,9 @@ def prepare(
     if earlier:
         encode.inherit_ids(data, earlier, data.tokens.keys() - encode.id_spaces(data))
 
-    meta = _metadata(data) | {"files": hashes, "continued": earlier is not None}
+    meta = _metadata(data) | {"files": hashes}
+    if earlier:
+        meta["first_seen"] = earlier.meta.get("first_seen", earlier.meta["num_seen"])
     tensors = _shared_tensors(data) | _index_tensors(data, parts, sequences)
     tensors |= _row_tensors(data, tensors["positions"].numpy(), parts, sequences)
     return meta, tensors

@@ -47,7 +47,7 @@ def transform_floats(data: Data, shown: dict[str, np.ndarray], earlier: dict[str
         for field, cells in table.items()
         if not cells.is_token and field != PART
     ]
-    results = in_threads(lambda place: _transform(data, shown, *place, earlier.get(place[1], {})), places)
+    results = in_threads(lambda place: _transform(data, shown, place[0], place[1], earlier.get(place[1], {})), places)
     for (_, field), fitted in zip(places, results, strict=True):
         data.transforms[field] = data.transforms.get(field, {}) | fitted
         if count := fitted["filled"]:

@@ -32,7 +32,7 @@ class KeyMap:
     """Slots run from 1 to `capacity`, and are handed out in order. A score never falls."""
 
     def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+        self.capacity, self.size = capacity, 0
         self.restore(np.empty((0, 3), np.int64))
 
     def find(self, keys: np.ndarray) -> np.ndarray:
@@ -72,8 +72,12 @@ class KeyMap:
         if len(entries):
             host_implementation("key_map").fill(self.cells, self._heap, np.ascontiguousarray(entries))
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return KeyMap, (self.capacity,), self.entries(), None, None, KeyMap.restore
+    def __getstate__(self) -> tuple[int, np.ndarray]:
+        return self.capacity, self.entries()
+
+    def __setstate__(self, state: tuple[int, np.ndarray]) -> None:
+        self.capacity = state[0]
+        self.restore(state[1])
 
 
 def search(

@@ -105,7 +105,7 @@ def insert(
 
 
 @inlined
-def _home(key: int, mask: int) -> int:
+def _home(key: int, mask: int) -> Any:
     bits = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
     return np.int64(bits >> np.uint64(30)) & mask
