@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from recframe import startup  # noqa: F401
+from recframe import startup
 from recframe.config import Config
 from recframe.config.config import read_launch
 from recframe.config.errors import ConfigError
@@ -143,7 +143,7 @@ def _launched(launch: Launch, work: Callable[[], dict[str, Any]]) -> dict[str, A
 def _on_rank(work: Callable[[], dict[str, Any]], metrics: list[type[AbstractMetric]]) -> dict[str, Any]:
     for metric in metrics:
         register_metric(metric)
-    with naming_stalls(lambda: "before training began"):
+    with startup.older_objects_spared(), naming_stalls(lambda: "before training began"):
         return work()
 
 

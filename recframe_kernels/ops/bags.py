@@ -1,4 +1,4 @@
-"""Taking a batch of bags apart by feature. With offsets, a GPU must be waited for."""
+"""Taking a batch of bags apart by feature. A GPU must be waited for."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from recframe_kernels.ops.layout import Bags, Feature, bad_offsets
 
@@ -19,6 +20,14 @@ def id_spans(features: Sequence[Feature], bags: Bags) -> list[tuple[int, int]]:
     if not all(0 <= start <= end <= count for start, end in spans):
         raise bad_offsets(bags)
     return spans
+
+
+def distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct ids, ascending, and each id's place among them. numpy's sort is the faster one on the CPU."""
+    if not ids.is_cpu:
+        return ids.unique(return_inverse=True)
+    found, places = np.unique(ids.numpy(), return_inverse=True)
+    return torch.from_numpy(found), torch.from_numpy(places)
 
 
 def own_bags(features: Sequence[Feature], bags: Bags) -> tuple[Bags, list[Feature]]:

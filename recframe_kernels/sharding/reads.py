@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recframe_kernels import memory
-from recframe_kernels.ops.bags import id_spans, own_bags
+from recframe_kernels.ops.bags import distinct, id_spans, own_bags
 from recframe_kernels.ops.layout import Bags, Feature, Storage, outside_table
 from recframe_kernels.ops.lookup import lookup
 from recframe_kernels.sharding.collectives import start_trade, trade_counts
@@ -46,7 +46,7 @@ class Fetcher:
             raise outside_table(table.name, table.num_embeddings, int(bags.ids[at]))
         later = bags.ids // height
         keys = ((first + later) * len(self._lanes) + number << _ID_BITS) + (bags.ids - later * height)
-        keys, places = keys.unique(return_inverse=True)
+        keys, places = distinct(keys)
         fetched, arrival = self._trade(keys, is_done=False)
         return fetched, arrival, features, bags._replace(ids=places)
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol, TypedDict, Unpack
 import torch
 from torch import Tensor, nn
 
+from recframe_kernels.ops.bags import distinct
 from recframe_kernels.ops.layout import Bags, Feature, outside_table
 from recframe_kernels.tables.init import Init, ZeroRows, inverse_sqrt_uniform
 from recframe_kernels.tables.reads import read
@@ -110,17 +111,17 @@ class ComputedTable(Table):
 
     @classmethod
     def resolve(cls, reads: Mapping[Any, Spans], request: Request) -> None:
-        distinct = []
+        read_ids = []
         for table, spans in reads.items():
-            ids, places = request.take(spans).unique(return_inverse=True)
+            ids, places = distinct(request.take(spans))
             ends = ids[:: max(1, len(ids) - 1)].tolist()
             for outside in (end for end in ends if not 0 <= end < table.num_embeddings):
                 raise outside_table(table.name, table.num_embeddings, outside)
             request.place(spans, places)
             if isinstance(table.init, ZeroRows) and ends and any(ends[0] <= row <= ends[-1] for row in table.init.rows):
                 request.blank(spans, torch.isin(ids, ids.new_tensor(table.init.rows))[places])
-            distinct.append(ids)
-        request.sources.update(zip(reads, cls.compute_all(list(reads), distinct), strict=True))
+            read_ids.append(ids)
+        request.sources.update(zip(reads, cls.compute_all(list(reads), read_ids), strict=True))
 
 
 def outer_tables(*modules: nn.Module) -> Iterator[Table]:
