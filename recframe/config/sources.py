@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from recframe.config.errors import ConfigError
+from recframe.config.schema.tables import Table
 from recframe.config.settings import entry_type, group_type
 from recframe.config.text import Unquoted, parse_yaml, read_value
 
@@ -114,4 +115,6 @@ def _as_mapping(path: tuple[str, ...], old: Any) -> dict[str, Any]:
 def _overlay(old: Any, new: Any, annotation: Any, in_depth: bool = False) -> Any:
     if not (isinstance(old, dict) and isinstance(new, dict) and (in_depth or group_type(annotation))):
         return new
+    if group_type(annotation) is Table and new.get("kind", old.get("kind")) != old.get("kind"):
+        old = {key: value for key, value in old.items() if key == "dtype"}  # the other options were the old kind's
     return old | {key: _overlay(old.get(key), value, entry_type(annotation, key)) for key, value in new.items()}

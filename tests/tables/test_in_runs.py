@@ -186,6 +186,13 @@ def test_quantizing_writes_a_smaller_checkpoint_that_serves(quiet, tmp_path, cap
     assert "ndcg@10" in shown.out and "is not empty" in shown.err and "are not trained" in shown.err
 
 
+def test_quantizing_takes_the_tables_that_stayed_dense_and_leaves_the_others(quiet):
+    entries = {"item_id": {"kind": "qr"}, "user_id": {"kind": "tensor_train", "ranks": 8, "min_rows": 10**6}}
+    trained = run_recframe("BPR", config_dict=quiet, max_steps=1, embedding_tables=entries)
+    model = load_data_and_model(quantize(trained["checkpoint"]).checkpoint)[1]
+    assert [table.kind for table in outer_tables(model)] == ["quantized", "qr"]
+
+
 @pytest.mark.parametrize("name", recipe_names())
 def test_each_recipe_runs_on_files_of_its_layout(name, tmp_path):
     dataset = Config(config_file_list=recipe_files(name))["dataset"]
