@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import Bench
-from recframe.config.config import read_launch
+from recframe.config.config import local_launch
 from recframe.distributed.launch import Ranks
 from recframe.distributed.ranks import on_any_rank, own_share, rank
 from recframe.trainer.tensor_files import open_state, save_state, send_shards
@@ -39,7 +39,7 @@ def _exercise(folder: Path, rows: int) -> None:
 
 
 def measure(count: int, rows: int = ROWS) -> float:
-    with tempfile.TemporaryDirectory() as folder, Ranks(read_launch(None, {"nproc": count}, None)) as ranks:
+    with tempfile.TemporaryDirectory() as folder, Ranks(local_launch(count)) as ranks:
         return max(ranks.run(peak_mib, Path(folder), rows))
 
 

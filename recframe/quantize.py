@@ -44,7 +44,7 @@ def quantize(
     if target.path.exists() and any(target.path.iterdir()):
         raise ConfigError(f"{target.path} is not empty. Name another output.")
     config, trained, _, train, _, test = load_data_and_model(source.folder, model)
-    kinds = [(table.name.partition(":")[0], table.is_dense) for table in outer_tables(trained)]
+    kinds = [(table.field, table.is_dense) for table in outer_tables(trained)]
     dense = {field for field, _ in kinds} - {field for field, is_dense in kinds if not is_dense}
     small_config = config.replace(embedding_tables={field: {"kind": kind} for field in dense})
     small = config.model_class(small_config, train.dataset).to(config["device"])

@@ -3,12 +3,11 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any
 
 from recframe import startup
 from recframe.config import Config
-from recframe.config.config import read_launch
+from recframe.config.config import launch_of, read_sources
 from recframe.config.errors import ConfigError
 from recframe.config.schema.processes import Launch
 from recframe.data import Dataset, EvalDataLoader, TrainDataLoader, create_dataset, data_preparation
@@ -60,31 +59,31 @@ def run_recframe(
     """
     if resume and continue_from:
         raise ConfigError("Give resume or continue_from, not both.")
-    files, given, words = _listed(config_file_list), {**(config_dict or {}), **settings}, list(command_line or ())
+    given = read_sources(config_file_list, {**(config_dict or {}), **settings}, command_line)
 
     def on_each_rank() -> dict[str, Any]:
         init_logger()
         source = resume or continue_from
         start = Checkpoint(source, "last" if resume else "best", shared=True) if source else None
         stored = start.index["config"] if start else None
-        config = Config(model, dataset, files, given, command_line=words, stored=stored)
+        config = Config(model, dataset, stored=stored, already_read=given)
         init_logger(config)
         return _run(config, saved, True, start, resume)
 
-    return _launched(read_launch(files, given, words), on_each_rank)
+    return _launched(launch_of(given), on_each_rank)
 
 
 def objective_function(
     config_dict: Mapping[str, Any] | None = None, config_file_list: Iterable[FilePath] | None = None, saved: bool = True
 ) -> dict[str, Any]:
     """One quiet trial of a search: the result of `run_recframe`, and the name of the `model`."""
-    config = partial(Config, config_file_list=(files := _listed(config_file_list)), config_dict=config_dict)
+    given = read_sources(config_file_list, config_dict, None)
 
     def on_each_rank() -> dict[str, Any]:
-        chosen = config()
-        return {"model": chosen["model"], **_run(chosen, saved, False)}
+        config = Config(already_read=given)
+        return {"model": config["model"], **_run(config, saved, False)}
 
-    return _launched(read_launch(files, config_dict, None), on_each_rank)
+    return _launched(launch_of(given), on_each_rank)
 
 
 def plan_run(
@@ -120,10 +119,6 @@ def load_data_and_model(
 def load_recommender(checkpoint: FilePath, model: type[AbstractRecommender] | None = None) -> Recommender:
     """A recommender on raw ids, which needs no data file. `model` is a user's own class."""
     return Recommender(checkpoint, model)
-
-
-def _listed(files: Iterable[FilePath] | FilePath | None) -> list[FilePath]:
-    return [files] if isinstance(files, str | os.PathLike) else list(files or ())
 
 
 def _launched(launch: Launch, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from torch.testing import assert_close
 
 from recframe.config import Config
 from recframe.config.bundled import DEMO
-from recframe.config.config import read_launch
+from recframe.config.config import local_launch
 from recframe.config.enums import ModelType
 from recframe.data import create_dataset, data_preparation
 from recframe.data.ragged import Ragged
@@ -39,7 +39,7 @@ _GROUPS: dict[int, Ranks] = {}
 def ranks(count: int) -> Ranks:
     """A process group that all tests share. `ranks(2).run(function)` gives each rank's result."""
     if count not in _GROUPS or not _GROUPS[count].is_running:
-        _GROUPS[count] = Ranks(read_launch(None, {"nproc": count}, None))
+        _GROUPS[count] = Ranks(local_launch(count))
         atexit.register(_GROUPS[count].close)
     return _GROUPS[count]
 

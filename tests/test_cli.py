@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -58,3 +59,12 @@ def test_a_models_keys_and_the_zoo_are_listed(capsys):
     assert run(["-m", "DLRM", "--help"]) == main(["models"]) == 0
     shown = capsys.readouterr().out
     assert "--interaction=dot" in shown and "SASRec      sequential  Kang and McAuley" in shown
+
+
+def test_a_config_file_may_be_a_pipe(capsys):
+    reading, writing = os.pipe()
+    with os.fdopen(writing, "w") as pipe:
+        pipe.write("learning_rte: 0.1")
+    with os.fdopen(reading):
+        assert run([f"--config_files=/dev/fd/{reading}", "--dataset=nowhere"]) == 2
+    assert "learning_rate" in capsys.readouterr().err

@@ -13,7 +13,7 @@ from benchmarks import generate, quality
 from benchmarks.measure import Bench, Measurement, slowest_rank
 from benchmarks.workloads import BATCH, CLICK_FLOATS, CLICK_TOKENS, KAGGLE_TABLE_SIZES, RANKS, SEED, Run, Tables
 from recframe.config import Config
-from recframe.config.config import read_launch
+from recframe.config.config import local_launch
 from recframe.config.enums import FeatureType
 from recframe.data import create_dataset, data_preparation
 from recframe.data.interaction import Interaction
@@ -153,7 +153,7 @@ def one_thread_step(work: Run, bench: Bench) -> Measurement:
 
 
 def sharded_step(work: Run, bench: Bench) -> Measurement:
-    with Ranks(read_launch(None, {"nproc": RANKS}, None)) as ranks:
+    with Ranks(local_launch(RANKS)) as ranks:
         return slowest_rank(ranks.run(one_thread_step, work, bench))
 
 

@@ -29,6 +29,7 @@ class Config:
 
     Highest priority first: `model` and `dataset`, `command_line` (words such as `--key=value`), `config_dict`,
     `config_file_list` (later files win), `stored` (a checkpoint's settings), the property files.
+    `already_read`, from `read_sources`, stands in for the three sources after `dataset`.
     """
 
     model_class: type[Any]
@@ -46,12 +47,14 @@ class Config:
         *,
         command_line: Iterable[str] | None = None,
         stored: Mapping[str, Any] | None = None,
+        already_read: Iterable[Assignment] = (),
     ) -> None:
         arguments = {key: value for key, value in (("model", model), ("dataset", dataset)) if value is not None}
         self._build(
             [
                 *read_dict(stored or {}, "the checkpoint"),
-                *_read_sources(config_file_list, config_dict, command_line),
+                *already_read,
+                *read_sources(config_file_list, config_dict, command_line),
                 *read_dict(arguments, "the arguments"),
             ]
         )
@@ -129,29 +132,24 @@ class Config:
         return "\n".join(f"{key} = {value!r}" for key, value in self._settings.items())
 
 
-def read_launch(
-    config_file_list: Iterable[FilePath] | FilePath | None,
-    config_dict: Mapping[str, Any] | None,
-    command_line: Iterable[str] | None,
-) -> Launch:
-    """The keys that start a job. The others may depend on a checkpoint that only its rank 0 can read."""
-    types = {key: field.annotation for key, field in Launch.model_fields.items()}
-    given = [one for one in _read_sources(config_file_list, config_dict, command_line) if one.key in types]
-    return validate(Launch, overall_defaults() | merge(given, types), given)
-
-
-def _read_sources(
+def read_sources(
     files: Iterable[FilePath] | FilePath | None, config_dict: Mapping[str, Any] | None, words: Iterable[str] | None
 ) -> list[Assignment]:
-    return [
-        *(
-            one
-            for file in ([files] if isinstance(files, str | os.PathLike) else files or [])
-            for one in read_file(file)
-        ),
-        *read_dict(config_dict or {}, "config_dict"),
-        *read_command_line(words or []),
-    ]
+    """What the user has set, lowest priority first. A file may be a pipe, which can be read only once."""
+    paths = [files] if isinstance(files, str | os.PathLike) else files or []
+    from_files = [assignment for path in paths for assignment in read_file(path)]
+    return [*from_files, *read_dict(config_dict or {}, "config_dict"), *read_command_line(words or [])]
+
+
+def launch_of(given: Iterable[Assignment]) -> Launch:
+    """The keys that start a job. The others may depend on a checkpoint that only its rank 0 can read."""
+    types = {key: field.annotation for key, field in Launch.model_fields.items()}
+    own = [one for one in given if one.key in types]
+    return validate(Launch, overall_defaults() | merge(own, types), own)
+
+
+def local_launch(nproc: int) -> Launch:
+    return launch_of(read_dict({"nproc": nproc}, "the arguments"))
 
 
 def _model_class(model: Any) -> type[Any]:

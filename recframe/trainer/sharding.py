@@ -9,9 +9,10 @@ import torch.distributed as dist
 from torch import nn
 
 from recframe.config import Config
-from recframe.config.errors import ConfigError, did_you_mean
+from recframe.config.errors import ConfigError
 from recframe.distributed.ranks import world_size
 from recframe.model.base import AbstractRecommender
+from recframe.trainer.tables import check_named_fields
 from recframe_kernels import Plan, PlanError, TableSpec, plan_sharding, shard
 from recframe_kernels.tables.base import outer_tables
 from recframe_kernels.tables.dense import tables_in
@@ -37,7 +38,7 @@ def plan_tables(config: Config, model: AbstractRecommender, ranks: int, memory: 
     _check_choices(config, model)
     choices, specs, schemes = config["sharding"], [], {}
     for table in tables_in(model):
-        field, dtype = table.name.partition(":")[0], table.storage.weight.dtype
+        field, dtype = table.field, table.storage.weight.dtype
         specs.append(TableSpec(table.name, table.num_embeddings, table.embedding_dim, model.ids_per_row(field), dtype))
         schemes[table.name] = choices.get(field, choices["default"])
     try:
@@ -64,10 +65,7 @@ def table_memory(config: Config, local_ranks: int) -> int:
 
 
 def _check_choices(config: Config, model: AbstractRecommender) -> None:
-    choices = config["sharding"]
-    fields = {table.name.partition(":")[0] for table in outer_tables(model)}
-    for name in choices.keys() - fields - {"default"}:
-        raise ConfigError(f"sharding names {name}, which has no table.{did_you_mean(name, fields)}")
+    check_named_fields(config, "sharding", model)
     has_plain = any(isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in model.modules())
-    if has_plain and not fields and choices["default"] not in ("auto", "replicated"):
+    if has_plain and not any(outer_tables(model)) and config["sharding"]["default"] not in ("auto", "replicated"):
         raise ConfigError(f"sharding is set, but {config['model']} has no table from make_table for it to act on.")

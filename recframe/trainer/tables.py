@@ -38,15 +38,21 @@ def check_trainable(config: Config) -> None:
         raise ConfigError(str(error)) from None
 
 
+def check_named_fields(config: Config, key: str, model: nn.Module) -> None:
+    """`key` has an entry by field name, beside its default."""
+    fields = {table.field for table in outer_tables(model)}
+    for name in config[key].keys() - fields - {"default"}:
+        raise ConfigError(f"{key} names {name}, which has no table.{did_you_mean(name, fields)}")
+
+
 def check_named_tables(config: Config, model: nn.Module) -> None:
-    fields, entries = {table.name.partition(":")[0] for table in outer_tables(model)}, config["embedding_tables"]
+    entries = config["embedding_tables"]
     asked = [key for key in ("table_learner", "table_learning_rate") if config[key] is not None]
     asked += ["embedding_tables"] * (entries != {"default": {"kind": "dense", "dtype": "float32"}})
     asked += ["embedding_backend"] * (config["embedding_backend"] != "recframe")
-    if asked and not fields:
+    if asked and not any(outer_tables(model)):
         raise ConfigError(f"{asked[0]} is set, but {config['model']} has no table from make_table for it to act on.")
-    for name in entries.keys() - fields - {"default"}:
-        raise ConfigError(f"embedding_tables names {name}, which has no table.{did_you_mean(name, fields)}")
+    check_named_fields(config, "embedding_tables", model)
 
 
 def describe_tables(model: nn.Module) -> Iterator[str]:

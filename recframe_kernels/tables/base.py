@@ -40,6 +40,8 @@ class Table(nn.Module):
 
     def __init__(self, name: str, num_embeddings: int, embedding_dim: int, **options: Unpack[Options]) -> None:
         super().__init__()
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"Table {name!r} takes no {', '.join(sorted(unknown))}.")
         if not 0 < num_embeddings <= 2**32 or embedding_dim < 1:
             raise ValueError(
                 f"Table {name!r} needs 1 to 2^32 rows and a positive dimension, not {num_embeddings} x {embedding_dim}."
@@ -48,6 +50,11 @@ class Table(nn.Module):
         self.init = options.get("init") or inverse_sqrt_uniform(num_embeddings, embedding_dim)
         seed = options.get("seed")
         self.seed = int(torch.randint(2**62, ())) if seed is None else seed
+
+    @property
+    def field(self) -> str:
+        """The name without its role, as in `user_id:first order` or `user_id:core0`."""
+        return self.name.partition(":")[0]
 
     @property
     def device(self) -> torch.device:

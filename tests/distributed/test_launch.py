@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from recframe.config import Config
-from recframe.config.config import read_launch
+from recframe.config.config import local_launch
 from recframe.config.errors import ConfigError
 from recframe.config.zoo import get_model
 from recframe.distributed import JobError, rank
@@ -114,7 +114,7 @@ def test_a_rank_killed_during_a_save_loses_no_checkpoint(settings, tmp_path, vic
 
     with (
         pytest.raises(JobError, match=f"Rank {victim} was killed"),
-        Ranks(read_launch(None, {"nproc": 2}, None)) as job,
+        Ranks(local_launch(2)) as job,
     ):
         job.run(on_rank)
     assert_resumes_as_if_nothing_happened(tmp_path, settings, at_least=4)

@@ -68,3 +68,9 @@ def test_hot_rows_keep_what_they_have_learned_while_others_come_and_go():
         optimizer.step()
     assert table.cache.counts["evicted"] > 5
     assert_close(table.eval()(hot), start - 93)  # it was admitted at its eighth read
+
+
+@pytest.mark.parametrize("build", [DenseTable, TensorTrain(4).build])
+def test_a_misspelt_option_is_refused(build):
+    with pytest.raises(TypeError, match="takes no dtyp"):
+        build("t", 1000, 16, dtyp=torch.float16)
